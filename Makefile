@@ -1,0 +1,63 @@
+# Needs only Python and make. Every target creates .venv from uv.lock when it has to.
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+READY := .venv/.ready
+# EXTRA=gpu adds TensorFlow's CUDA libraries.
+EXTRA ?=
+
+.PHONY: book html notebooks setup lint test test-pages train results data bench bench-detector repository clean
+
+book: $(READY) ## Execute the pages that changed and render _build/html
+	$(BIN)/python -m scripts.book book
+
+html: $(READY) ## Render the committed outputs
+	$(BIN)/python -m scripts.book html
+
+notebooks: $(READY) ## Refresh the committed outputs
+	$(BIN)/python -m scripts.book notebooks
+
+setup: $(READY)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --nbval-lax --nbval-current-env tests book
+
+test-pages: $(READY)
+	$(BIN)/pytest --nbval-lax --nbval-current-env book
+
+train: $(READY) ## MODEL=mnist/cnn, or MODEL=all
+	$(BIN)/python -m scripts.train $(MODEL)
+
+results: $(READY) ## Recompute the stored tables
+	$(BIN)/python -m scripts.results
+
+data: $(READY) ## Download the full data sets into the folder ADVBOOK_DATA
+	$(BIN)/python -m scripts.fetch_data
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.pgd
+
+# alibi-detect needs an older TensorFlow, so it gets an environment of its own.
+bench-detector: $(READY)
+	$(UV) venv --quiet --allow-existing --python 3.11 _build/alibi-detect
+	$(UV) pip install --quiet --python _build/alibi-detect 'alibi-detect[tensorflow]==0.13.0'
+	$(BIN)/python -m benchmarks.detector_epoch _build/alibi-detect/bin/python
+
+repository: $(READY) ## URL=https://github.com/you/advbook
+	$(BIN)/python -m scripts.repository "$$URL"
+
+clean:
+	rm -rf _build
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet 'uv==0.14.0'
+
+$(READY): pyproject.toml uv.lock | $(UV)
+	$(UV) sync --frozen $(if $(EXTRA),--extra $(EXTRA))
+	touch $@

@@ -1,0 +1,34 @@
+title: Attacking and defending image classifiers
+author: the advbook contributors
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [".*", "_build", "book/reference/measured"]
+
+# `make book` runs the pages with papermill; Jupyter Book only renders their outputs.
+execute:
+  execute_notebooks: "off"
+
+# The repository's address. `make repository URL=...` changes it here and in every page.
+repository:
+  url: https://github.com/YOUR_ACCOUNT/advbook
+  branch: main
+
+launch_buttons:
+  colab_url: https://colab.research.google.com
+
+html:
+  use_repository_button: true
+
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx-mathjax-offline
+  config:
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      navbar_persistent: []
+      use_repository_button: true

@@ -1,0 +1,112 @@
+"""The one training loop. A run that is interrupted and resumed ends with the same weights."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from advbook.batching import batches
+from advbook.inputs import as_count, as_number
+from advbook.storage import fingerprint, load_arrays, save_arrays
+
+# (images, targets, source of randomness) -> one loss per image
+Loss = Callable[[Any, Any, keras.random.SeedGenerator], Any]
+
+
+@dataclass
+class History:
+    """The mean loss of each epoch, and the time that all of them took."""
+
+    losses: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+class _Trainer(keras.Model):
+    """Trains the weights of `network` alone, whichever other models the loss calls."""
+
+    def __init__(self, network: keras.Model, loss: Loss, seed: int) -> None:
+        super().__init__(name="trainer")
+        self.network = network
+        self.image_losses = loss
+        self.randomness = keras.random.SeedGenerator(seed)
+        self.built = True
+
+    def call(self, batch: tuple[Any, Any]) -> Any:
+        return self.image_losses(*batch, self.randomness)
+
+    def compute_loss(self, x: Any, y: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
+        return ops.mean(y_pred) + sum(self.losses)
+
+
+def fit(
+    network: keras.Model,
+    loss: Loss,
+    images: np.ndarray,
+    targets: np.ndarray,
+    *,
+    epochs: int,
+    batch_size: int,
+    learning_rate: float,
+    seed: int,
+    checkpoints: str | Path | None,
+    loss_settings: dict[str, float] | None = None,
+) -> History:
+    """Minimise `loss` with Adam. The rate rises over 5% of the steps, then falls along a cosine.
+
+    With a `checkpoints` folder, the whole state is saved after each epoch, under a name made
+    from the starting weights, the data and all settings. So only the same run resumes from it.
+    """
+    epochs = as_count("epochs", epochs)
+    batch_size = as_count("batch_size", batch_size)
+    learning_rate = as_number("learning_rate", learning_rate, positive=True)
+    seed = as_count("seed", seed, minimum=0)
+    if not len(images):
+        raise ValueError("There are no images to train on.")
+
+    steps = epochs * math.ceil(len(images) / batch_size)
+    warmup = steps // 20
+    schedule = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - warmup, warmup_target=learning_rate, warmup_steps=warmup
+    )
+    optimizer = keras.optimizers.Adam(schedule)
+    trainer = _Trainer(network, loss, seed)
+    trainer.compile(optimizer)
+    optimizer.build(trainer.trainable_variables)
+    # `variables`, unlike `weights`, includes the state of dropout's random generators.
+    state = [*network.variables, trainer.randomness.state, *optimizer.variables]
+
+    history, path = History(), None
+    if checkpoints is not None:
+        settings = json.dumps([epochs, batch_size, learning_rate, seed, loss_settings]).encode()
+        run = [np.frombuffer(settings, np.uint8), images, targets, *network.get_weights()]
+        path = Path(checkpoints) / f"{fingerprint(run)[:16]}.safetensors"
+        if path.exists():
+            arrays, header = load_arrays(path, kind="checkpoint", version=1)
+            for variable, array in zip(state, arrays, strict=True):
+                variable.assign(array)
+            history = History(header["losses"], header["seconds"])
+
+    for epoch in range(len(history.losses), epochs):
+        started, total = time.perf_counter(), 0.0
+        order = np.random.default_rng([seed, epoch]).permutation(len(images))
+        for batch in batches(len(images), batch_size, f"Epoch {epoch + 1}/{epochs}"):
+            rows = order[batch]
+            trainer.reset_metrics()
+            total += float(trainer.train_on_batch((images[rows], targets[rows]))) * len(rows)
+            if not math.isfinite(total):
+                raise FloatingPointError("The loss is not finite. Try a lower learning_rate.")
+        history.losses.append(total / len(images))
+        history.seconds += time.perf_counter() - started
+        if path is not None:
+            arrays = [ops.convert_to_numpy(variable) for variable in state]
+            save_arrays(path, arrays, vars(history), kind="checkpoint", version=1)
+    if path is not None:
+        path.unlink()
+    return history

@@ -1,0 +1,140 @@
+"""The book's figures, in one style that suits colour-blind readers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
+from sklearn.metrics import roc_curve
+
+from advbook.evaluation import Estimate
+from advbook.inputs import as_images
+
+# Okabe and Ito's palette. Series differ in marker or line as well as in colour.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000")
+MARKERS = ("o", "^", "s", "D", "v", "P")
+LINES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), "-")
+SCORE_FLOOR = 1e-8  # smaller scores are rounding error, and 0 has no place on a logarithmic axis
+
+
+def use_style() -> None:
+    """Set Matplotlib's defaults to the book's."""
+    plt.rcParams.update(
+        {
+            "axes.prop_cycle": plt.cycler(color=COLOURS),
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": "medium",
+            "figure.constrained_layout.use": True,
+            "figure.dpi": 110,
+            "figure.figsize": (7, 3.6),
+            "font.size": 10,
+            "legend.frameon": False,
+        }
+    )
+
+
+def image_rows(
+    rows: Mapping[str, ArrayLike], captions: Mapping[str, Sequence[str]] | None = None
+) -> Figure:
+    """Draw one named row per batch of images. `captions` holds, by row, a line under each image."""
+    batches = {name: as_images(images) for name, images in rows.items()}
+    columns = max(map(len, batches.values()))
+    size = (1.05 * columns + 1.2, (1.4 if captions else 1.1) * len(rows))
+    figure, grid = plt.subplots(len(rows), columns, figsize=size, squeeze=False)
+    for axes, (name, images) in zip(grid, batches.items(), strict=True):
+        for ax in axes:
+            ax.set(xticks=[], yticks=[], frame_on=False)
+        axes[0].set_ylabel(name, rotation=0, ha="right", va="center", parse_math=False)
+        for ax, image in zip(axes, images, strict=False):
+            ax.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        for ax, caption in zip(axes, (captions or {}).get(name, ()), strict=False):
+            ax.set_xlabel(caption, fontsize=8.5, parse_math=False)
+    return figure
+
+
+def instance_scores(
+    groups: Mapping[str, ArrayLike], threshold: float, *, ax: Axes | None = None
+) -> Axes:
+    """Plot every image's score, group after group, with the threshold as a line."""
+    ax = ax or plt.subplots()[1]
+    first = 0
+    for index, (name, scores) in enumerate(groups.items()):
+        heights = np.maximum(np.asarray(scores), SCORE_FLOOR)
+        places = first + np.arange(len(heights))
+        ax.scatter(
+            places, heights, s=9, alpha=0.7, linewidths=0, label=name, **_series(index, "marker")
+        )
+        first += len(heights)
+    ax.axhline(threshold, color="black", linestyle="--", linewidth=1, label="threshold")
+    ax.set(xlabel="image", ylabel="score", yscale="log")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=2)
+    return ax
+
+
+def roc_curves(
+    clean_scores: ArrayLike, attacked_scores: Mapping[str, ArrayLike], *, ax: Axes | None = None
+) -> Axes:
+    """Plot the share caught against the share of false alarms, for each attack that has scores."""
+    ax = ax or plt.subplots()[1]
+    clean = np.asarray(clean_scores)
+    for index, (name, scores) in enumerate(attacked_scores.items()):
+        if len(attacked := np.asarray(scores)):
+            truth = np.repeat([0, 1], [len(clean), len(attacked)])
+            alarms, caught, _ = roc_curve(truth, np.concatenate([clean, attacked]))
+            ax.plot(alarms, caught, label=name, **_series(index, "linestyle"))
+    ax.set(xlabel="clean images flagged", ylabel="attacked images flagged")
+    ax.set(xscale="log", xlim=(0.001, 1), ylim=(0, 1.02))
+    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(loc="lower right")
+    return ax
+
+
+def rate_curves(
+    positions: Sequence[float],
+    curves: Mapping[str, Sequence[Estimate]],
+    *,
+    xlabel: str,
+    ylabel: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot rates against a setting, with their 95% intervals as bars."""
+    ax = ax or plt.subplots()[1]
+    for index, (name, rates) in enumerate(curves.items()):
+        style = _series(index, "marker", "linestyle")
+        ax.errorbar(positions, **_with_errors(rates, "y"), capsize=3, label=name, **style)
+    ax.set(xlabel=xlabel, ylabel=ylabel, xticks=positions, ylim=(-0.02, 1.02))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend()
+    return ax
+
+
+def rate_bars(
+    rates: Mapping[str, Estimate],
+    *,
+    ylabel: str,
+    colours: Sequence[str] = COLOURS,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one labelled bar per rate, with its 95% interval."""
+    ax = ax or plt.subplots()[1]
+    bars = ax.bar(list(rates), **_with_errors(rates.values(), "height"), color=colours, capsize=4)
+    ax.bar_label(bars, [f"{estimate.value:.0%}" for estimate in rates.values()], padding=2)
+    ax.set(ylabel=ylabel, ylim=(0, 1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def _with_errors(rates: Iterable[Estimate], key: str) -> dict[str, Any]:
+    value, low, high = np.array([(r.value, r.low, r.high) for r in rates]).T
+    return {key: value, "yerr": (value - low, high - value)}
+
+
+def _series(index: int, *features: str) -> dict[str, Any]:
+    choices: dict[str, Sequence[Any]] = {"color": COLOURS, "marker": MARKERS, "linestyle": LINES}
+    return {name: choices[name][index % len(COLOURS)] for name in ("color", *features)}

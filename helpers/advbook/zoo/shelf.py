@@ -1,0 +1,62 @@
+"""Find and load trained models."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from advbook import models
+from advbook.detectors import AdversarialVAE
+from advbook.storage import DATA, load_arrays
+from advbook.zoo.recipes import RECIPES, DetectorRecipe
+
+WEIGHTS = DATA / "weights"
+
+
+def names() -> list[str]:
+    """Return the name of every model, each after those that it depends on."""
+    return list(RECIPES)
+
+
+def card(name: str, *, folder: str | Path = WEIGHTS) -> dict[str, Any]:
+    """Return a model's card: recipe, hardware, minutes, losses, test results and SHA-256."""
+    return json.loads(locate(name, folder).with_suffix(".json").read_text())
+
+
+def weights_hash(name: str, *, folder: str | Path = WEIGHTS) -> str:
+    """Return the SHA-256 of a model's file of weights."""
+    return hashlib.sha256(locate(name, folder).read_bytes()).hexdigest()
+
+
+def load(name: str, *, folder: str | Path = WEIGHTS, **settings: Any) -> Any:
+    """Return a trained Keras classifier, or a detector with its classifier and threshold.
+
+    `settings` are the recipe's values that the caller relies on, such as `latent_dim=50`. It is
+    an error if the weights were trained with others.
+    """
+    path, facts = locate(name, folder), card(name, folder=folder)
+    for key, value in settings.items():
+        if key not in facts["recipe"]:
+            raise TypeError(f"{name} has no setting {key!r}. It has {', '.join(facts['recipe'])}.")
+        if value != facts["recipe"][key]:
+            raise ValueError(
+                f"{name} was trained with {key}={facts['recipe'][key]!r}, not {key}={value!r}. "
+                "Train a model with your setting: in a notebook, set retrain=True."
+            )
+    if weights_hash(name, folder=folder) != facts["sha256"]:
+        raise ValueError(f"{path} does not match its card. Reinstall advbook, or train it again.")
+
+    recipe = RECIPES[name]
+    if isinstance(recipe, DetectorRecipe):
+        return AdversarialVAE.load(path, load(recipe.classifier, folder=folder))
+    weights, header = load_arrays(path, kind="classifier", version=1)
+    model = models.cnn(header["image_shape"], header["classes"])
+    model.set_weights(weights)
+    return model
+
+
+def locate(name: str, folder: str | Path) -> Path:
+    """Return where a model's weights belong."""
+    if name not in RECIPES:
+        raise ValueError(f"Unknown model {name!r}. Choose from {', '.join(RECIPES)}.")
+    return Path(folder) / f"{name}.safetensors"

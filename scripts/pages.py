@@ -1,0 +1,79 @@
+"""Execute the book's notebooks with papermill, reusing the outputs of unchanged ones."""
+
+import copy
+import hashlib
+import re
+from pathlib import Path
+
+import nbformat
+import papermill
+from nbformat import NotebookNode
+
+# What TensorFlow's C++ layer prints on import, whatever its log level.
+_START_UP = re.compile(r"^(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ ).*\n?", re.M)
+
+
+def find(root: Path) -> list[Path]:
+    """Return every notebook of the book."""
+    return sorted(p for p in root.glob("book/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+
+
+def read(path: Path) -> NotebookNode:
+    return nbformat.read(path, as_version=4)
+
+
+def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def inputs_hash(root: Path) -> str:
+    """Hash all that a page's outputs depend on, apart from its own code."""
+    digest = hashlib.sha256()
+    for pattern in ("uv.lock", "helpers/**/*.py", "data/**/*"):
+        for path in sorted(root.glob(pattern)):
+            if path.is_file() and path.suffix != ".md":
+                digest.update(path.relative_to(root).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+def execute(page: Path, cache: Path, inputs: str) -> tuple[NotebookNode, str]:
+    """Return the page with fresh outputs, and a few words on where they came from."""
+    notebook = read(page)
+    code = repr([cell.source for cell in code_cells(notebook)])
+    stored = (
+        cache / f"{page.stem}-{hashlib.sha256((inputs + code).encode()).hexdigest()[:16]}.ipynb"
+    )
+    status = "unchanged"
+    if not stored.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        running = cache / f"{page.stem}-running.ipynb"
+        try:
+            papermill.execute_notebook(
+                page, running, kernel_name="python3", cwd=cache, progress_bar={"desc": page.stem}
+            )
+        except papermill.PapermillExecutionError as error:
+            if error.ename != "DownloadError":
+                raise
+            return notebook, f"NOT RUN, committed outputs kept: {error.evalue}"
+        running.replace(stored)
+        status = "executed"
+
+    # Only outputs are taken over, so that none of papermill's metadata comes along.
+    for cell, done in zip(code_cells(notebook), code_cells(read(stored)), strict=True):
+        cell.execution_count = done.execution_count
+        cell.outputs = tidy(done.outputs)
+    return notebook, status
+
+
+def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
+    """Join split streams, and drop progress bars and start-up logs. Warnings stay."""
+    joined: list[NotebookNode] = []
+    for output in copy.deepcopy(outputs):
+        if output.output_type == "stream" and joined and joined[-1].get("name") == output.name:
+            joined[-1].text += output.text
+        else:
+            joined.append(output)
+    for output in joined:
+        if output.get("name") == "stderr":
+            output.text = _START_UP.sub("", re.sub(r"\r[^\n]*\r", "", output.text))
+    return [output for output in joined if output.get("name") != "stderr" or output.text.strip()]

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from advbook import models, training
+from advbook.detectors import AdversarialVAE
+from advbook.models import fitting
+from tests import toys
+
+SHAPE = (9, 6, 3)
+IMAGES = toys.grey_images(96, SHAPE)
+LABELS = np.arange(96) % 2
+IMAGES[LABELS == 1, :4] += 0.3
+
+
+def classifier_run(**settings):
+    model = models.cnn(SHAPE, 2)
+    history = training.train_classifier(model, IMAGES, LABELS, epochs=3, batch_size=32, **settings)
+    return model.get_weights(), history.losses
+
+
+def detector_run(**settings):
+    detector = AdversarialVAE(toys.linear(shape=SHAPE)[0], latent_dim=4, width=0.1)
+    history = detector.fit(IMAGES, epochs=3, batch_size=32, **settings)
+    return detector.vae.get_weights(), history.losses
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Record the epochs that start, and interrupt the first run halfway through its second."""
+    started, batches = [], fitting.batches
+
+    def watched(count, batch_size, description):
+        started.append(description)
+        for index, batch in enumerate(batches(count, batch_size, description)):
+            if len(started) == 2 and index == 2:
+                raise KeyboardInterrupt
+            yield batch
+
+    monkeypatch.setattr(fitting, "batches", watched)
+    return started
+
+
+@pytest.mark.parametrize("run", [classifier_run, detector_run])
+def test_a_resumed_run_equals_an_unbroken_one(run, epochs, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoints=tmp_path)
+    weights, losses = run(checkpoints=tmp_path)
+    assert epochs[2:] == ["Epoch 2/3", "Epoch 3/3"]
+    assert not list(tmp_path.iterdir())
+    unbroken_weights, unbroken_losses = run()
+    assert losses == pytest.approx(unbroken_losses, rel=1e-5)
+    for resumed, unbroken in zip(weights, unbroken_weights, strict=True):
+        np.testing.assert_allclose(resumed, unbroken, atol=1e-6)
+
+
+def test_a_run_with_other_settings_starts_afresh(epochs, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        detector_run(checkpoints=tmp_path)
+    detector_run(checkpoints=tmp_path, beta=0.5)
+    assert epochs[2] == "Epoch 1/3"
+    assert len(list(tmp_path.iterdir())) == 1  # the first run can still resume
+
+
+def test_a_classifier_learns_a_readers_own_image_size():
+    model = models.cnn(SHAPE, 2)
+    training.train_classifier(model, IMAGES[:64], LABELS[:64], epochs=15, batch_size=16)
+    np.testing.assert_array_equal(models.predict(model, IMAGES[64:]), LABELS[64:])
+
+
+def test_a_run_that_diverges_stops():
+    with pytest.raises(FloatingPointError, match="learning_rate"):
+        classifier_run(learning_rate=1e30)
+
+
+def test_training_needs_no_tensorflow_of_its_own():
+    """What trains may not import the attacks, which would tie it to one Keras backend."""
+    code = "import sys, advbook.zoo; sys.exit('advbook.attacks' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

@@ -1,0 +1,79 @@
+"""The shipped files themselves: their cards, their predictions, and the book's headline claims."""
+
+import dataclasses
+import shutil
+
+import numpy as np
+import pytest
+from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
+
+from advbook import datasets, evaluation, models, zoo
+from advbook.zoo.recipes import RECIPES
+from advbook.zoo.shelf import WEIGHTS
+
+
+@pytest.mark.parametrize("name", zoo.names())
+def test_the_shipped_file_does_what_its_card_says(name):
+    card, model = zoo.card(name), zoo.load(name)
+    assert card["recipe"] == dataclasses.asdict(RECIPES[name])
+    images, labels = datasets.load(card["recipe"]["dataset"], "sample", 1000)
+    if "threshold" in card:
+        outcomes = evaluation.judge(model, images, labels)
+        assert outcomes.flagged.mean() == pytest.approx(0.05, abs=0.025)
+        accuracy = 1 - outcomes.wrong_after_correction.mean()
+    else:
+        accuracy = np.mean(models.predict(model, images) == labels)
+    assert accuracy == pytest.approx(card["clean_accuracy"], abs=0.025)
+
+
+def test_the_weights_fit_their_allowance():
+    assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 60e6
+
+
+def test_the_headline_claims_hold_on_the_whole_mnist_test_set(needs):
+    needs("mnist")
+    detector, (images, labels) = zoo.load("mnist/vae-detector"), datasets.load("mnist", "test")
+    found = [
+        projected_gradient_descent(
+            detector.classifier, part, 2.0, 1.0, 10, 2, clip_min=0, clip_max=1
+        )
+        for part in np.split(images, 40)
+    ]
+    clean, attacked = (
+        evaluation.judge(detector, x, labels) for x in (images, np.concatenate(found))
+    )
+    scores = attacked.score[attacked.wrong & ~clean.wrong]
+    assert 1 - clean.wrong.mean() >= 0.9865
+    assert evaluation.auc(clean.score, scores).value >= 0.99
+    assert np.mean(scores > detector.threshold) >= 0.95
+    assert np.mean(scores > np.quantile(clean.score, 0.95)) >= 0.95  # at exactly 5% false positives
+
+
+def test_a_setting_that_the_weights_do_not_match_is_an_error():
+    assert zoo.load("mnist/vae-detector", latent_dim=50).latent_dim == 50
+    with pytest.raises(ValueError, match=r"latent_dim=50, not latent_dim=8.*retrain=True"):
+        zoo.load("mnist/vae-detector", latent_dim=8)
+    with pytest.raises(TypeError, match="no setting 'latent'"):
+        zoo.load("mnist/vae-detector", latent=50)
+    with pytest.raises(ValueError, match="Choose from mnist/cnn"):
+        zoo.load("../cnn")
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    shutil.copytree(WEIGHTS / "mnist", tmp_path / "mnist")
+    path = tmp_path / "mnist" / "cnn.safetensors"
+    path.write_bytes(path.read_bytes()[:-2] + b"\x00\x7b")
+    with pytest.raises(ValueError, match="does not match its card"):
+        zoo.load("mnist/cnn", folder=tmp_path)
+
+
+def test_a_recipe_sets_its_threshold_on_validation_data(needs, monkeypatch, tmp_path):
+    needs("mnist")
+    load = datasets.load
+    monkeypatch.setattr(datasets, "load", lambda name, split: load(name, split, 200))
+    for name in ("mnist/cnn", "mnist/small-vae-sharpened"):
+        card = zoo.train(name, folder=tmp_path)
+    detector = zoo.load(name, folder=tmp_path)
+    assert detector.temperature == 0.5
+    assert detector.predict(load("mnist", "validation", 200)[0]).sum() == 9
+    assert detector.predict(load("mnist", "test", 200)[0]).mean() == card["false_positives"]

@@ -1,0 +1,22 @@
+"""Models that are small enough to solve by hand."""
+
+import keras
+import numpy as np
+
+SHAPE = (4, 5, 3)  # colour, and not square
+
+
+def linear(classes=3, shape=SHAPE, scale=1.0, seed=0):
+    """Return a linear classifier that is undecided on mid-grey, and its weights and biases."""
+    weights = np.random.default_rng(seed).normal(size=(np.prod(shape), classes)) * scale
+    biases = -weights.sum(axis=0) / 2
+    model = keras.Sequential(
+        [keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes)]
+    )
+    model.set_weights([weights, biases])
+    return model, weights, biases
+
+
+def grey_images(count=16, shape=SHAPE, seed=1):
+    """Return images far enough from 0 and 1 that small attacks are never clipped."""
+    return np.random.default_rng(seed).uniform(0.3, 0.7, (count, *shape)).astype(np.float32)
