@@ -33,8 +33,8 @@ test-pages: $(READY)
 train: $(READY) ## MODEL=mnist/cnn, or MODEL=all
 	$(BIN)/python -m scripts.train $(MODEL)
 
-results: $(READY) ## Recompute the stored tables
-	$(BIN)/python -m scripts.results
+results: $(READY) ## Recompute the stored tables, or TABLE=mnist/vae-evasion alone
+	$(BIN)/python -m scripts.results $(TABLE)
 
 data: $(READY) ## Download the full data sets into the folder ADVBOOK_DATA
 	$(BIN)/python -m scripts.fetch_data

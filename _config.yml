@@ -20,15 +20,16 @@ html:
   use_repository_button: true
 
 sphinx:
+  recursive_update: true
   extra_extensions:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon
     - sphinx-mathjax-offline
   config:
+    default_role: literal
     autodoc_member_order: bysource
     autodoc_typehints: none
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:
       navbar_persistent: []
-      use_repository_button: true

@@ -25,7 +25,8 @@ def test_the_wheel_holds_the_data_and_works_from_another_directory(tmp_path):
 
     code = (
         "from advbook import datasets, storage, zoo; print(storage.DATA);"
-        "print(zoo.load('mnist/vae-detector').predict(datasets.load('mnist', 'sample', 100)[0]).sum())"
+        "images, _ = datasets.load('mnist', 'sample', 100);"
+        "print(zoo.load('mnist/vae-detector').predict(images).sum())"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "ADVBOOK_DATA": ""}
     output = subprocess.check_output(

@@ -135,6 +135,13 @@ def test_misuse_is_named(call, message):
         call(small())
 
 
+def test_a_refused_fit_keeps_the_threshold():
+    detector = small(threshold=1)
+    with pytest.raises(ValueError, match="epochs"):
+        detector.fit(IMAGES, epochs=0)
+    assert detector.threshold == 1
+
+
 def test_a_nan_score_does_not_pass_as_clean():
     detector = small(threshold=1)
     detector.vae.set_weights([w * np.nan for w in detector.vae.get_weights()])

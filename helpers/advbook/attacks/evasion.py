@@ -43,8 +43,7 @@ def evade(
             the other.
         weight: The score's weight in the joint loss.
         draws: Fresh latent draws that each step's gradient is averaged over.
-        step_size: The first step; later ones shrink linearly to 0. By default `epsilon` under
-            L2, and a quarter of it under L-infinity.
+        step_size: The first step, `epsilon` by default. Later ones shrink linearly to 0.
 
     The other arguments are those of `pgd`. The start is always random.
     """
@@ -53,8 +52,6 @@ def evade(
     pixels = detector.as_images(images)
     limit = _HEADROOM * detector.require_threshold()
     draws, weight = as_count("draws", draws), as_number("weight", weight)
-    if step_size is None:
-        step_size = as_number("epsilon", epsilon) / (1 if norm == "l2" else 4)
     towards = 1.0 if targeted else -1.0
 
     def probe(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Reading:
@@ -81,7 +78,7 @@ def evade(
         as_labels(labels, len(pixels), detector.logits.classes),
         epsilon=epsilon,
         steps=steps,
-        step_size=step_size,
+        step_size=epsilon if step_size is None else step_size,
         random_start=True,
         restarts=restarts,
         seed=seed,

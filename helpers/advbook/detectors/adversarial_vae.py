@@ -93,19 +93,24 @@ class AdversarialVAE:
             terms = self.loss_terms(batch, logits, noise)
             return sum(w * term for w, term in zip(weights.values(), terms, strict=True) if w)
 
-        self.threshold = None
-        return fitting.fit(
-            self.vae,
-            loss,
-            pixels,
-            models.logits(self.classifier, pixels),  # the classifier is frozen, so once is enough
-            epochs=epochs,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            seed=seed,
-            checkpoints=checkpoints,
-            loss_settings={**weights, "temperature": self.temperature},
-        )
+        targets = models.logits(self.classifier, pixels)  # it is frozen, so once is enough
+        before = fingerprint(self.vae.get_weights())
+        try:
+            return fitting.fit(
+                self.vae,
+                loss,
+                pixels,
+                targets,
+                epochs=epochs,
+                batch_size=batch_size,
+                learning_rate=learning_rate,
+                seed=seed,
+                checkpoints=checkpoints,
+                loss_settings={**weights, "temperature": self.temperature},
+            )
+        finally:  # also after an interruption, but not after a refused setting
+            if fingerprint(self.vae.get_weights()) != before:
+                self.threshold = None
 
     def loss_terms(self, images: Any, logits: Any, noise: Any) -> tuple[Any, Any, Any]:
         """Return what `w_model`, `w_recon` and `beta` weigh, per image, for one latent draw.

@@ -1,75 +1,24 @@
 """Tables that are too slow for a page, stored with their settings and per-image outcomes."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from advbook import attacks, datasets, zoo
-from advbook.evaluation.detection import judge, strongest
+from advbook import zoo
+from advbook.evaluation.experiments import AblationEvasion, Evasion
 from advbook.storage import DATA, replacing
 
 FORMAT_VERSION = 1
 RESULTS = DATA / "results"
-
-
-@dataclass(frozen=True)
-class Evasion:
-    """A long search for images that are both misclassified and undetected."""
-
-    dataset: str
-    split: str = "sample"  # it ships with the package, so any reader can recompute a slice
-    count: int = 1000
-    norm: str = "l2"
-    epsilon: float = 2.0
-    steps: int = 100
-    steps_per_target: int = 40
-    seed: int = 0
-
-    @property
-    def models(self) -> list[str]:
-        return [f"{self.dataset}/cnn", f"{self.dataset}/vae-detector"]
-
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return, for each attack, which of the first `count` images evaded the detector."""
-        detector = zoo.load(self.models[1])
-        images, labels = datasets.load(self.dataset, self.split, count or self.count)
-        budget: dict[str, Any] = {"epsilon": self.epsilon, "norm": self.norm, "seed": self.seed}
-        found = {
-            "no attack": images,
-            "PGD, unaware": attacks.pgd(
-                detector.classifier, images, labels, steps=self.steps, **budget
-            ),
-            "orthogonal PGD": attacks.evade(
-                detector, images, labels, method="orthogonal", steps=self.steps, **budget
-            ),
-            "joint loss": attacks.evade(detector, images, labels, steps=self.steps, **budget),
-        }
-        own_seed = self.seed + 1  # the attacker never sees the noise that it is judged with
-        best = strongest(detector, list(found.values()), labels, seed=own_seed)
-        found["best of these"] = best.copy()
-        classes = detector.logits.classes
-        for shift in range(1, classes):
-            left = ~judge(detector, best, labels, seed=own_seed).evaded
-            targets = (labels[left] + shift) % classes
-            aimed = attacks.evade(
-                detector,
-                images[left],
-                targets,
-                targeted=True,
-                steps=self.steps_per_target,
-                **budget,
-            )
-            best[left] = strongest(detector, [best[left], aimed], labels[left], seed=own_seed)
-        found["then every target class"] = best
-        return {
-            name: judge(detector, x, labels, seed=self.seed).evaded for name, x in found.items()
-        }
-
-
-TABLES = {f"{name}/vae-evasion": Evasion(name) for name in ("mnist", "fashion_mnist")}
+TABLES: dict[str, Evasion | AblationEvasion] = {
+    "mnist/vae-evasion": Evasion("mnist"),
+    "mnist/vae-ablation": AblationEvasion("mnist"),
+    "fashion_mnist/vae-evasion": Evasion("fashion_mnist"),
+    "fashion_mnist/vae-ablation": AblationEvasion("fashion_mnist"),
+}
 
 
 def compute(name: str, *, folder: Path = RESULTS) -> None:

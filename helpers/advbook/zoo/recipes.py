@@ -33,10 +33,11 @@ class DetectorRecipe:
 Recipe = ClassifierRecipe | DetectorRecipe
 
 # Quarter-width detectors that differ from each other in their loss alone.
-_ABLATION: dict[str, dict] = {
+ABLATION: dict[str, dict] = {
     "predictions": {},
-    "predictions-pixels": {"w_recon": 0.001},
     "predictions-prior": {"beta": 0.01},
+    # With a pixel term and no prior, so narrow a decoder draws flat grey patches on MNIST.
+    "all-terms": {"w_recon": 0.01, "beta": 0.01},
     "pixels-prior": {"w_model": 0.0, "w_recon": 1.0, "beta": 1.0},
     "sharpened": {"temperature": 0.5},
 }
@@ -46,7 +47,7 @@ for _dataset in ("mnist", "fashion_mnist"):
     _classifier = f"{_dataset}/cnn"
     RECIPES[_classifier] = ClassifierRecipe(_dataset)
     RECIPES[f"{_dataset}/vae-detector"] = DetectorRecipe(_dataset, _classifier)
-    for _name, _loss in _ABLATION.items():
+    for _name, _loss in ABLATION.items():
         RECIPES[f"{_dataset}/small-vae-{_name}"] = DetectorRecipe(
             _dataset, _classifier, width=0.25, **_loss
         )

@@ -1,0 +1,86 @@
+"""The build, on a book of one tiny page."""
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+from scripts import book, pages
+
+COUNT_RUNS = "print(open('runs', 'a').write('x') * 42)"
+
+
+def write_page(root, code, title="Tiny"):
+    cell = new_code_cell(code, outputs=[new_output("stream", text="committed output")])
+    kernel = {"name": "python3", "language": "python", "display_name": "Python 3"}
+    notebook = new_notebook(
+        cells=[new_markdown_cell(f"# {title}"), cell], metadata={"kernelspec": kernel}
+    )
+    (root / "book").mkdir(exist_ok=True)
+    (root / "_config.yml").write_text(
+        "only_build_toc_files: true\nexecute: {execute_notebooks: 'off'}"
+    )
+    (root / "_toc.yml").write_text("format: jb-book\nroot: book/tiny")
+    nbformat.write(notebook, root / "book" / "tiny.ipynb")
+    return root / "book" / "tiny.ipynb"
+
+
+def test_a_page_runs_again_only_when_its_code_or_its_inputs_change(tmp_path):
+    def runs():
+        (notebook,) = book.execute_all(tmp_path)[0].values()
+        assert notebook.cells[1].outputs[0].text == "42\n"
+        return len((tmp_path / "_build" / "executed" / "runs").read_text()), notebook.cells[
+            0
+        ].source
+
+    write_page(tmp_path, COUNT_RUNS)
+    assert runs() == (1, "# Tiny")
+    write_page(tmp_path, COUNT_RUNS, title="Reworded")
+    assert runs() == (1, "# Reworded")
+    write_page(tmp_path, COUNT_RUNS + "\npass")
+    assert runs() == (2, "# Tiny")
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "weights").write_text("new")
+    assert runs() == (3, "# Tiny")
+
+
+def test_book_renders_fresh_outputs_and_only_notebooks_writes_them(tmp_path):
+    page = write_page(tmp_path, "print(111 * 111)")
+    before = page.read_bytes()
+    book.main("book", tmp_path)
+    assert "12321" in (tmp_path / "_build" / "html" / "book" / "tiny.html").read_text()
+    assert page.read_bytes() == before
+    book.main("notebooks", tmp_path)
+    assert "12321" in page.read_text()
+    assert "papermill" not in page.read_text()
+
+
+def test_a_cell_that_raises_fails_the_build_with_its_traceback(tmp_path):
+    write_page(tmp_path, "1 / 0")
+    for _ in range(2):  # a failed run is not taken for a finished one
+        with pytest.raises(
+            SystemExit, match=r"(?s)tiny\.ipynb failed.*Traceback.*division by zero"
+        ):
+            book.main("book", tmp_path)
+
+
+def test_an_unreachable_download_keeps_the_committed_outputs_and_is_named(tmp_path):
+    write_page(
+        tmp_path, "from advbook.datasets import DownloadError\nraise DownloadError('no route')"
+    )
+    notebooks, summary = book.execute_all(tmp_path)
+    assert next(iter(notebooks.values())).cells[1].outputs[0].text == "committed output"
+    assert summary == ["book/tiny.ipynb: NOT RUN, committed outputs kept: no route"]
+
+
+def test_a_warning_fails_the_rendering(tmp_path):
+    write_page(tmp_path, "pass", title="Tiny\n\n[broken](missing.md)")
+    with pytest.raises(SystemExit, match="could not render"):
+        book.main("html", tmp_path)
+
+
+def test_progress_and_start_up_logs_are_dropped_but_warnings_are_not():
+    noise = ["I0000 00:00:17.62    44 port.cc:153] oneDNN is on\n", "\rAttack: 5%|", "\r     \r"]
+    outputs = [new_output("stream", name="stderr", text=text) for text in noise]
+    assert pages.tidy(outputs) == []
+    warning = new_output("stream", name="stderr", text="RuntimeWarning: look\n")
+    assert pages.tidy([*outputs, warning]) == [warning]

@@ -1,0 +1,109 @@
+"""What every committed notebook must be, and what its parameters do."""
+
+import ast
+import re
+from pathlib import Path
+
+import keras
+import papermill
+import pytest
+
+from advbook import datasets
+from advbook.detectors import AdversarialVAE
+from scripts import pages, repository
+
+ROOT = Path(__file__).resolve().parents[2]
+CHAPTER = ROOT / "book" / "detection" / "adversarial_vae.ipynb"
+every_page = pytest.mark.parametrize("page", pages.find(ROOT), ids=lambda page: page.stem)
+
+
+def run(tmp_path, **parameters):
+    """Execute the chapter in another directory, and return all the text that it prints."""
+    done = papermill.execute_notebook(
+        CHAPTER, tmp_path / "out.ipynb", parameters, cwd=tmp_path, progress_bar=False
+    )
+    outputs = [o for cell in pages.code_cells(done) for o in pages.tidy(cell.outputs)]
+    assert [o.text for o in outputs if o.get("name") == "stderr"] == []
+    return "".join(o.get("text", "") for o in outputs)
+
+
+@every_page
+def test_a_page_opens_with_set_up_and_parameters_that_are_used(page):
+    setup, parameters, *rest = pages.code_cells(pages.read(page))
+    assert f"git+{repository.address()}" in setup.source
+    assert parameters.metadata.tags == ["parameters"]
+    trees = [ast.parse(cell.source) for cell in rest]
+    read = {
+        n.id
+        for t in trees
+        for n in ast.walk(t)
+        if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)
+    }
+    declared = ast.parse(parameters.source).body
+    assert {line.target.id for line in declared} == set(papermill.inspect_notebook(page)) <= read
+    for line in declared:
+        assert type(ast.literal_eval(line.value)).__name__ == line.annotation.id
+
+
+@every_page
+def test_a_page_needs_nothing_that_colab_lacks(page):
+    text = "\n".join(cell.source for cell in pages.read(page).cells)
+    assert not re.search(r"(import|from) (myst_nb|sphinx|jupyter_book|papermill|scripts)", text)
+    assert not re.search(r"```\{|\{\w+\}`", text), "Colab shows MyST syntax as raw text"
+
+
+@every_page
+def test_committed_outputs_are_complete_and_clean(page):
+    cells = pages.code_cells(pages.read(page))
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    for cell in cells:
+        assert "papermill" not in cell.metadata
+        for output in cell.outputs:
+            assert output.output_type != "error" and output.get("name") != "stderr"
+            assert not re.search(r"\r|/(home|root|tmp|Users)/", output.get("text", ""))
+            if "image/png" in output.get("data", {}):
+                assert len(cell.metadata.mystnb.image.alt) > 30
+
+
+def test_the_reference_lists_every_parameter_with_its_default():
+    reference = (ROOT / "book" / "reference" / "parameters.md").read_text()
+    listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", reference, re.M))
+    assert listed == {name: p["default"] for name, p in papermill.inspect_notebook(CHAPTER).items()}
+
+
+def test_the_example_in_the_api_reference_runs(needs, capsys):
+    needs("mnist")
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)
+    exec(code, {})
+    assert re.search(r"and undetected: \d+\.\d% \[", capsys.readouterr().out)
+
+
+def test_overridden_parameters_change_the_results_with_no_data_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("ADVBOOK_DATA", raising=False)
+    text = run(tmp_path, dataset="fashion_mnist", count=40, aware_count=6, epsilon=0.001, seed=3)
+    accuracy = float(re.search(r"Accuracy on our 40 images: ([\d.]+)%", text)[1])
+    misclassified = float(re.search(r"Misclassified: ([\d.]+)%", text)[1])
+    assert 70 < accuracy < 98
+    assert accuracy + misclassified == pytest.approx(100)  # so small a budget fools no image
+    assert "this table does not describe the run above" in text
+
+
+def test_retraining_uses_the_settings_and_keeps_the_result(needs, tmp_path):
+    needs("mnist")
+    design = {"latent_dim": 7, "samples": 1, "temperature": 0.5}
+    training = {"retrain": True, "retrain_classifier": True, "train_count": 256, "epochs": 1}
+    text = run(tmp_path, split="test", count=9, save_to="kept", **design, **training)
+    assert re.search(r"Loss by epoch: [\d.]+\n", text)
+    classifier = keras.saving.load_model(tmp_path / "kept" / "classifier.keras")
+    detector = AdversarialVAE.load(tmp_path / "kept" / "detector.safetensors", classifier)
+    assert {name: getattr(detector, name) for name in design} == design
+    assert detector.predict(datasets.load("mnist", "validation")[0]).mean() == pytest.approx(
+        0.05, abs=0.002
+    )
+
+
+@pytest.mark.parametrize("parameters", [{"latent_dim": 7}, {"epochs": 1}, {"train_count": 99}])
+def test_a_training_setting_without_retrain_stops_the_page(parameters, tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError) as caught:
+        run(tmp_path, count=4, **parameters)
+    assert re.search(rf"{next(iter(parameters))}.*retrain=True", caught.value.evalue)
