@@ -28,6 +28,7 @@ sphinx:
   config:
     default_role: literal
     autodoc_member_order: bysource
+    autodoc_preserve_defaults: true # a default folder would show as a path of the building machine
     autodoc_typehints: none
     html_static_path: [book/_static]
     html_css_files: [book.css]
