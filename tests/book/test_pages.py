@@ -71,6 +71,12 @@ def test_the_reference_lists_every_parameter_with_its_default():
     assert listed == {name: p["default"] for name, p in papermill.inspect_notebook(CHAPTER).items()}
 
 
+def test_the_readme_quotes_the_chapters_own_figures():
+    quoted = re.findall(r"[\d.]+% \[.*?\]", (ROOT / "README.md").read_text())
+    assert quoted
+    assert [figure for figure in quoted if figure not in CHAPTER.read_text()] == []
+
+
 def test_the_example_in_the_api_reference_runs(needs, capsys):
     needs("mnist")
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)

@@ -76,5 +76,10 @@ def test_notebooks_and_only_they_open_in_colab(visit, source):
 
 
 @every_page
+def test_a_page_shows_no_path_of_the_building_machine(visit, source):
+    assert f"{ROOT}/" not in visit(source).locator("article").first.text_content()
+
+
+@every_page
 def test_a_page_fits_a_phone(visit, source):
     assert visit(source, width=390).evaluate("document.documentElement.scrollWidth") <= 390

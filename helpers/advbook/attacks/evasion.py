@@ -11,7 +11,7 @@ from advbook.detectors import AdversarialVAE
 from advbook.inputs import as_count, as_labels, as_number
 
 _MARGIN = 0.05  # in logits, before an image counts as misclassified
-_HEADROOM = 0.5  # stop at this share of the threshold, since the defender draws other noise
+_HEADROOM = 0.05  # stop at this share of the threshold; closer, the defender's noise catches some
 
 
 def evade(
