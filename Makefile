@@ -24,8 +24,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# One thread per process: the tests spend much of their time tracing, which cannot use more.
 test: lint
-	$(BIN)/pytest --nbval-lax --nbval-current-env tests book
+	TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope \
+		--nbval-lax --nbval-current-env tests book
 
 test-pages: $(READY)
 	$(BIN)/pytest --nbval-lax --nbval-current-env book
@@ -36,11 +38,14 @@ train: $(READY) ## MODEL=mnist/cnn, or MODEL=all
 results: $(READY) ## Recompute the stored tables, or TABLE=mnist/vae-evasion alone
 	$(BIN)/python -m scripts.results $(TABLE)
 
-data: $(READY) ## Download the full data sets into the folder ADVBOOK_DATA
+data: $(READY) ## Download the full data sets and the ImageNet sample into the folder ADVBOOK_DATA
 	$(BIN)/python -m scripts.fetch_data
 
-bench: $(READY)
-	$(BIN)/python -m benchmarks.pgd
+bench: $(READY) ## Everything, or ATTACK=deepfool alone
+	$(UV) sync --frozen --inexact --compile-bytecode --group bench
+	$(BIN)/python -m benchmarks.races $(ATTACK)
+	$(if $(ATTACK),,$(BIN)/python -m benchmarks.scaling)
+	$(if $(ATTACK),,$(BIN)/python -m benchmarks.audit)
 
 # alibi-detect needs an older TensorFlow, so it gets an environment of its own.
 bench-detector: $(READY)
@@ -59,5 +64,5 @@ $(UV):
 	.uv/bin/python -m pip install --quiet 'uv==0.14.0'
 
 $(READY): pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen $(if $(EXTRA),--extra $(EXTRA))
+	$(UV) sync --frozen --compile-bytecode $(if $(EXTRA),--extra $(EXTRA))
 	touch $@

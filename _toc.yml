@@ -1,6 +1,16 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: Concepts
+    chapters:
+      - file: book/concepts/adversarial_examples
+      - file: book/concepts/white_box_attacks
+      - file: book/concepts/black_box_attacks
+      - file: book/concepts/defenses
+  - caption: Evaluation
+    chapters:
+      - file: book/evaluation/adaptive_attacks
+      - file: book/evaluation/certified_defenses
   - caption: Detection
     chapters:
       - file: book/detection/adversarial_vae

@@ -1,4 +1,4 @@
-"""Download the full data sets, check them, and save them in the folder ADVBOOK_DATA."""
+"""Download the full data sets and the ImageNet sample into the folder ADVBOOK_DATA."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from advbook import datasets
+from advbook import datasets, imagenet
 from advbook.storage import replacing
 
 
@@ -20,6 +20,7 @@ def main() -> None:
             with replacing(path) as partial, partial.open("wb") as file:
                 np.savez(file, **arrays)
         print(path)
+    print(next(iter(imagenet.paths())).parent)
 
 
 if __name__ == "__main__":

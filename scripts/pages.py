@@ -11,6 +11,7 @@ from nbformat import NotebookNode
 
 # What TensorFlow's C++ layer prints on import, whatever its log level.
 _START_UP = re.compile(r"^(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ ).*\n?", re.M)
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def find(root: Path) -> list[Path]:
@@ -69,6 +70,8 @@ def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
     """Join split streams, and drop progress bars and start-up logs. Warnings stay."""
     joined: list[NotebookNode] = []
     for output in copy.deepcopy(outputs):
+        if _WIDGET in output.get("data", ()):  # a download's progress bar
+            continue
         if output.output_type == "stream" and joined and joined[-1].get("name") == output.name:
             joined[-1].text += output.text
         else:

@@ -25,7 +25,7 @@ def needs():
 
     def check(name):
         folder = os.environ.get("ADVBOOK_DATA")
-        if not folder or not (Path(folder).expanduser() / f"{name}.npz").exists():
+        if not folder or not any(Path(folder).expanduser().glob(f"{name}*")):
             pytest.skip(f"needs the full {name}: set ADVBOOK_DATA and run `make data`")
 
     return check

@@ -64,6 +64,7 @@ def test_a_download_is_checked_and_can_be_kept(needs, keras_mnist, monkeypatch, 
     np.testing.assert_equal(datasets.load("mnist", "test"), expected)
 
     monkeypatch.setattr(datasets, "CLASS_NAMES", {"mnist": []})
+    monkeypatch.setattr(fetch_data.imagenet, "paths", lambda: {tmp_path / "photo": 0})
     fetch_data.main()
     keras_mnist(side_effect=AssertionError("downloaded twice"))
     np.testing.assert_equal(datasets.load("mnist", "test"), expected)

@@ -8,6 +8,7 @@ import pytest
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
 from advbook import datasets, evaluation, models, zoo
+from advbook.evaluation import stored
 from advbook.zoo.recipes import RECIPES
 from advbook.zoo.shelf import WEIGHTS
 
@@ -77,3 +78,29 @@ def test_a_recipe_sets_its_threshold_on_validation_data(needs, monkeypatch, tmp_
     assert detector.temperature == 0.5
     assert detector.predict(load("mnist", "validation", 200)[0]).sum() == 9
     assert detector.predict(load("mnist", "test", 200)[0]).mean() == card["false_positives"]
+
+
+def test_retraining_leaves_the_shipped_weights_alone(needs, monkeypatch, tmp_path):
+    needs("mnist")
+    name, load = "mnist/adversarial-fast", datasets.load
+    monkeypatch.setattr(datasets, "load", lambda name, split, *_: load(name, split, 64))
+    monkeypatch.chdir(tmp_path)
+    fresh, shipped = (zoo.obtain(name, retrain=flag) for flag in (True, False))
+    assert not np.array_equal(fresh.get_weights()[0], shipped.get_weights()[0])
+    assert len(zoo.card(name, folder="retrained")["checks"]) == RECIPES[name].epochs
+    with pytest.raises(ValueError, match="True or False"):
+        zoo.obtain(name, retrain="false")
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "target"),
+    [
+        ("adversarial-pgd", "clean", 0.98),
+        ("adversarial-pgd", "audit", 0.885),
+        ("interval-bounds", "certified", 0.88),
+    ],
+)
+def test_the_robust_models_hold_their_targets_on_test_images(name, row, target):
+    outcomes = stored.load(f"mnist/audit-{name}-test")[row]
+    assert len(outcomes) >= 1000 and outcomes.mean() >= target
+    assert zoo.card(f"mnist/{name}")["minutes"] <= 60

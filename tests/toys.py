@@ -20,3 +20,12 @@ def linear(classes=3, shape=SHAPE, scale=1.0, seed=0):
 def grey_images(count=16, shape=SHAPE, seed=1):
     """Return images far enough from 0 and 1 that small attacks are never clipped."""
     return np.random.default_rng(seed).uniform(0.3, 0.7, (count, *shape)).astype(np.float32)
+
+
+def nearest(weights, biases, images, norm):
+    """Return each image's exact distance to a linear model's nearest boundary, without clipping."""
+    logits = images.reshape(len(images), -1).astype(float) @ weights + biases
+    normals = weights.T[logits.argmax(axis=1), None] - weights.T
+    rates = np.linalg.norm(normals, {"linf": 1, "l2": 2}[norm], axis=2)
+    gaps = logits.max(axis=1, keepdims=True) - logits
+    return np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0).min(axis=1)

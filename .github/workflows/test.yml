@@ -20,5 +20,5 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: _build/data
-          key: data-${{ hashFiles('data/checksums.json') }}
+          key: data-${{ hashFiles('data/checksums.json', 'data/imagenet/photos.csv') }}
       - run: bash .ci/run

@@ -49,8 +49,11 @@ def as_images(images: ArrayLike) -> np.ndarray:
     return array.astype(np.float32)
 
 
-def as_labels(labels: ArrayLike, count: int, classes: int) -> np.ndarray:
-    """Return `count` int64 class numbers, from a vector, a column or one-hot rows."""
+def as_labels(labels: ArrayLike, count: int, classes: int | None = None) -> np.ndarray:
+    """Return `count` int64 class numbers, from a vector, a column or one-hot rows.
+
+    `classes` is None for a model that does not tell how many it has.
+    """
     array = np.atleast_1d(np.asarray(labels))
     if array.dtype.kind not in "buif":
         raise ValueError(f"labels must be class numbers, not {array.dtype}.")
@@ -58,6 +61,7 @@ def as_labels(labels: ArrayLike, count: int, classes: int) -> np.ndarray:
         array = array[:, 0]
     elif array.ndim == 2:
         one_hot = np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all()
+        classes = classes or array.shape[1]
         if array.shape[1] != classes or not one_hot:
             raise ValueError(
                 f"labels of shape {array.shape} must be one-hot over the model's {classes} "
@@ -66,9 +70,10 @@ def as_labels(labels: ArrayLike, count: int, classes: int) -> np.ndarray:
         array = array.argmax(axis=1)
     if array.shape != (count,):
         raise ValueError(f"There are {count} images but labels has shape {array.shape}.")
-    wrong = array[~np.isin(array, np.arange(classes))]
+    wrong = array[~((array == np.round(array)) & (array >= 0) & (array < (classes or 2**62)))]
     if wrong.size:
-        raise ValueError(f"Label {wrong[0]} is not one of the model's classes, 0 to {classes - 1}.")
+        span = f"0 to {classes - 1}" if classes else "which are whole numbers from 0"
+        raise ValueError(f"Label {wrong[0]} is not one of the model's classes, {span}.")
     return array.astype(np.int64)
 
 
@@ -82,11 +87,23 @@ def as_number(name: str, value: object, *, positive: bool = False) -> float:
     raise ValueError(f"{name} must be a finite number {bound}, not {value!r}.")
 
 
+def as_share(name: str, value: object) -> float:
+    """Return a float from 0 to 1."""
+    if (share := as_number(name, value)) > 1:
+        raise ValueError(f"{name} must be a share from 0 to 1, not {value!r}.")
+    return share
+
+
 def as_count(name: str, value: object, *, minimum: int = 1) -> int:
     """Return a whole number that is at least `minimum`."""
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum:
         return int(value)
     raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def as_generator(seed: object) -> np.random.Generator:
+    """Return the random generator of a whole-number seed."""
+    return np.random.default_rng(as_count("seed", seed, minimum=0))
 
 
 def as_epsilon(epsilon: object, norm: str) -> float:

@@ -57,6 +57,17 @@ def image_rows(
     return figure
 
 
+def signed(changes: ArrayLike) -> np.ndarray:
+    """Turn perturbations into pictures, each stretched to its own largest change.
+
+    With one channel, red is brighter and blue is darker. In colour, mid-grey is no change.
+    """
+    values = np.asarray(changes, np.float32)
+    largest = np.abs(values).max(axis=(1, 2, 3), keepdims=True)
+    levels = 0.5 + values / np.where(largest > 0, 2 * largest, 1)
+    return plt.get_cmap("RdBu_r")(levels[..., 0])[..., :3] if values.shape[3] == 1 else levels
+
+
 def instance_scores(
     groups: Mapping[str, ArrayLike], threshold: float, *, ax: Axes | None = None
 ) -> Axes:

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from advbook import attacks, models
+from advbook.attacks.network import Network
 from tests import toys
 
 MODEL, _, _ = toys.linear()
@@ -207,3 +208,14 @@ def test_rounding_to_8_bits_is_judged_afresh():
 def test_a_model_that_cannot_be_attacked_is_refused(model, message):
     with pytest.raises(ValueError, match=message):
         attacks.fgsm(model, IMAGES, None, epsilon=0.1)
+
+
+def test_a_lone_image_is_run_as_a_pair_and_comes_back_alone():
+    def model(images):  # a pair's logits are twice a lone image's
+        return MODEL(images) * tf.cast(tf.shape(images)[0], tf.float32)
+
+    for count, factor in [(1, 2), (3, 3)]:
+        expected = factor * models.logits(MODEL, IMAGES)[:count]
+        np.testing.assert_allclose(models.logits(model, IMAGES[:count]), expected, atol=1e-4)
+        compiled = Network(model, toys.SHAPE).logits(IMAGES[:count])
+        np.testing.assert_allclose(compiled, expected, atol=1e-4)

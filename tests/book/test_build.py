@@ -81,6 +81,7 @@ def test_a_warning_fails_the_rendering(tmp_path):
 def test_progress_and_start_up_logs_are_dropped_but_warnings_are_not():
     noise = ["I0000 00:00:17.62    44 port.cc:153] oneDNN is on\n", "\rAttack: 5%|", "\r     \r"]
     outputs = [new_output("stream", name="stderr", text=text) for text in noise]
+    outputs.append(new_output("display_data", {"application/vnd.jupyter.widget-view+json": {}}))
     assert pages.tidy(outputs) == []
     warning = new_output("stream", name="stderr", text="RuntimeWarning: look\n")
     assert pages.tidy([*outputs, warning]) == [warning]

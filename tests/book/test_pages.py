@@ -13,14 +13,15 @@ from advbook.detectors import AdversarialVAE
 from scripts import pages, repository
 
 ROOT = Path(__file__).resolve().parents[2]
-CHAPTER = ROOT / "book" / "detection" / "adversarial_vae.ipynb"
+CHAPTERS = {page.stem: page for page in pages.find(ROOT) if page.parent.name != "reference"}
+CHAPTER = CHAPTERS["adversarial_vae"]
 every_page = pytest.mark.parametrize("page", pages.find(ROOT), ids=lambda page: page.stem)
 
 
-def run(tmp_path, **parameters):
-    """Execute the chapter in another directory, and return all the text that it prints."""
+def run(tmp_path, page=CHAPTER, **parameters):
+    """Execute a page in another directory, and return all the text that it prints."""
     done = papermill.execute_notebook(
-        CHAPTER, tmp_path / "out.ipynb", parameters, cwd=tmp_path, progress_bar=False
+        page, tmp_path / "out.ipynb", parameters, cwd=tmp_path, progress_bar=False
     )
     outputs = [o for cell in pages.code_cells(done) for o in pages.tidy(cell.outputs)]
     assert [o.text for o in outputs if o.get("name") == "stderr"] == []
@@ -65,23 +66,63 @@ def test_committed_outputs_are_complete_and_clean(page):
                 assert len(cell.metadata.mystnb.image.alt) > 30
 
 
-def test_the_reference_lists_every_parameter_with_its_default():
-    reference = (ROOT / "book" / "reference" / "parameters.md").read_text()
-    listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", reference, re.M))
-    assert listed == {name: p["default"] for name, p in papermill.inspect_notebook(CHAPTER).items()}
+@pytest.mark.parametrize("page", CHAPTERS.values(), ids=CHAPTERS)
+def test_the_reference_lists_every_parameter_with_its_default(page):
+    sections = (ROOT / "book" / "reference" / "parameters.md").read_text().split("\n## ")
+    (section,) = (text for text in sections[1:] if f"/{page.name})" in text)
+    listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", section, re.M))
+    assert listed == {name: p["default"] for name, p in papermill.inspect_notebook(page).items()}
 
 
 def test_the_readme_quotes_the_chapters_own_figures():
     quoted = re.findall(r"[\d.]+% \[.*?\]", (ROOT / "README.md").read_text())
+    printed = "".join(page.read_text() for page in CHAPTERS.values())
     assert quoted
-    assert [figure for figure in quoted if figure not in CHAPTER.read_text()] == []
+    assert [figure for figure in quoted if figure not in printed] == []
 
 
-def test_the_example_in_the_api_reference_runs(needs, capsys):
+# Each chapter, with other settings and so few images that it is quick, and what it must then print.
+OVERRIDES = {
+    "adversarial_examples": (
+        {"image": "chelsea", "target": 9, "dataset": "fashion_mnist", "count": 8, "epsilon": 0},
+        r"(?s)clean +accuracy (\S+) .*by hand +accuracy \1 .*shuffled: \w+ cat",
+    ),
+    "white_box_attacks": (
+        {"dataset": "fashion_mnist", "count": 3, "epsilon": 1.0},
+        r"bim +by hand 100.0% \[29.2%",
+    ),
+    "black_box_attacks": (
+        {"dataset": "fashion_mnist", "count": 8, "search_count": 2, "rounds": 1, "queries": 50},
+        r"package's recipe: after 150 queries",
+    ),
+    "defenses": (
+        {"defence": "squeezed-3", "audit_count": 4, "count": 4, "epsilon": 0.4},
+        r"(?s)4 images, linf budget 0.4.*BPDA",
+    ),
+    "adaptive_attacks": (
+        {"count": 3, "epsilon": 0.4, "shown": 0},
+        r"3 images, linf budget 0.4",
+    ),
+    "certified_defenses": (
+        {"count": 3, "smoothing_count": 3, "sigma": 0.25, "draws": 100},
+        r"100 draws can certify: 0.38",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OVERRIDES)
+def test_a_chapter_follows_its_parameters_with_no_data_folder(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("ADVBOOK_DATA", raising=False)
+    parameters, expected = OVERRIDES[name]
+    assert re.search(expected, run(tmp_path, CHAPTERS[name], **parameters))
+
+
+def test_the_examples_in_the_api_reference_run(needs, capsys):
     needs("mnist")
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)
-    exec(code, {})
-    assert re.search(r"and undetected: \d+\.\d% \[", capsys.readouterr().out)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)
+    exec("".join(blocks), {})
+    printed = capsys.readouterr().out
+    assert re.search(r"(?s)and undetected: \d+\.\d% \[.*\d+ queries.*Robust accuracy", printed)
 
 
 def test_overridden_parameters_change_the_results_with_no_data_folder(tmp_path, monkeypatch):

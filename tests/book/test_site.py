@@ -34,11 +34,14 @@ def visit(tmp_path_factory):
         yield open_page
 
 
-def test_maths_is_typeset(visit):
-    tab = visit("book/detection/adversarial_vae")
+@pytest.mark.parametrize(
+    "source", [s for s in SOURCES if len(s.parts) == 3 and s.parent.name != "reference"], ids=str
+)
+def test_maths_is_typeset(visit, source):
+    tab = visit(source)
     tab.wait_for_function("window.MathJax?.startup?.promise")
     tab.evaluate("MathJax.startup.promise")
-    assert tab.locator(".math mjx-container").count() == tab.locator(".math").count() > 10
+    assert tab.locator(".math mjx-container").count() == tab.locator(".math").count() > 5
     assert tab.locator("mjx-merror").count() == 0
     assert "$" not in "".join(tab.locator("article p").all_inner_texts())
 

@@ -7,13 +7,18 @@ from advbook.evaluation import stored
 
 
 @pytest.mark.parametrize("name", stored.TABLES)
-def test_a_recomputed_slice_agrees_with_the_stored_table(name):
+def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
+    if stored.TABLES[name].split == "test":
+        needs("mnist")
     table, fresh = stored.load(name), stored.TABLES[name].run(count=16)
     assert list(table) == list(fresh)
+    # Many attacks on a detector end near its threshold: another TensorFlow tips up to a quarter.
+    limit = 8 if "vae" in name else 3
     for row, outcomes in table.items():
         assert len(outcomes) == stored.TABLES[name].count
-        # Many attacks end near the threshold: another TensorFlow version tips up to a quarter.
-        assert np.sum(outcomes[:16] != fresh[row]) <= (0 if row == "no attack" else 8), row
+        assert np.sum(outcomes[:16] != fresh[row]) <= limit * (row not in ("no attack", "clean")), (
+            row
+        )
     assert np.mean([table[row][:16] != fresh[row] for row in table]) <= 0.3
 
 

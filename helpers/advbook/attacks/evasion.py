@@ -4,8 +4,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from advbook.attacks.judging import lead, log_odds
 from advbook.attacks.loop import Loop, Reading
+from advbook.attacks.losses import lead, log_odds
+from advbook.attacks.network import finite
 from advbook.attacks.norms import PIXELS, unit
 from advbook.detectors import AdversarialVAE
 from advbook.inputs import as_count, as_labels, as_number
@@ -29,7 +30,7 @@ def evade(
     restarts: int = 1,
     targeted: bool = False,
     seed: int = 0,
-    batch_size: int = 128,
+    batch_size: int | None = None,
 ) -> np.ndarray:
     """Attack a detector and its classifier together; return each image's best iterate.
 
@@ -71,7 +72,7 @@ def evade(
             gradient = orthogonal_step(fool, hide, fooled, images)
         # A misclassified iterate has positive merit, and so ranks above all that are not.
         merit = tf.where(fooled, 1 / (tf.abs(score) + 1e-12), ahead)
-        return Reading(gradient, fooled & (score <= limit), merit)
+        return Reading(finite(gradient), fooled & (score <= limit), merit)
 
     return Loop(probe, detector.image_shape, norm, stop_early=True, anneal=True).run(
         pixels,
@@ -97,6 +98,6 @@ def orthogonal_step(
 
 
 def _feasible(gradient: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
-    """Drop the parts that clipping would undo. Most of a digit is black, so they are large."""
+    """`norms.feasible`, for tensors."""
     blocked = ((images <= 0) & (gradient < 0)) | ((images >= 1) & (gradient > 0))
     return tf.where(blocked, 0.0, gradient)

@@ -1,49 +1,14 @@
-"""FGSM and PGD: ascent on a classifier's cross-entropy."""
+"""FGSM, BIM, momentum and PGD: ascent on a classifier's cross-entropy, in the one loop."""
 
-from functools import lru_cache
-
-import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.judging import lead, log_odds
 from advbook.attacks.loop import Loop, Reading
-from advbook.inputs import as_images, as_labels
-
-# An example must clear the boundary by this share of its largest logit to count inside the
-# loop, so that it is still across when another batch size rounds differently.
-_CLEARANCE = 1e-5
-
-
-def fgsm(
-    model: models.Classifier,
-    images: ArrayLike,
-    labels: ArrayLike | None,
-    *,
-    epsilon: float,
-    norm: str = "linf",
-    targeted: bool = False,
-    batch_size: int = 128,
-) -> np.ndarray:
-    """Take one step of size `epsilon` along the gradient: its sign, or under L2 its direction.
-
-    The arguments are those of `pgd`.
-    """
-    return pgd(
-        model,
-        images,
-        labels,
-        epsilon=epsilon,
-        norm=norm,
-        steps=1,
-        step_size=epsilon,
-        random_start=False,
-        keep_best=False,
-        targeted=targeted,
-        batch_size=batch_size,
-    )
+from advbook.attacks.losses import CLEARANCE, lead, log_odds
+from advbook.attacks.network import Network, finite, prepare
+from advbook.inputs import as_count, as_epsilon, as_number
 
 
 def pgd(
@@ -59,9 +24,10 @@ def pgd(
     restarts: int = 1,
     stop_early: bool = False,
     keep_best: bool = True,
+    decay: float = 0.0,
     targeted: bool = False,
     seed: int = 0,
-    batch_size: int = 128,
+    batch_size: int | None = None,
 ) -> np.ndarray:
     """Run projected gradient descent, and return float32 images within `epsilon` of the input.
 
@@ -77,21 +43,18 @@ def pgd(
         restarts: Number of runs. Each image keeps its worst case.
         stop_early: Drop an image once it succeeds. Faster, but it ends near the boundary.
         keep_best: Return the best iterate (success first, then loss), and not the last.
+        decay: The weight of earlier gradients in each step, as in `momentum`.
         targeted: Aim at `labels`.
         seed: Seeds the random starts.
-        batch_size: Bounds the working memory.
+        batch_size: Bounds the working memory. By default 128, and fewer for large images.
     """
-    pixels = as_images(images)
-    if labels is None:
-        if targeted:
-            raise ValueError("A targeted attack needs labels: the classes to reach.")
-        labels = models.predict(model, pixels, batch_size=batch_size)
-    # A trace follows a Keras model's weights, but would freeze whatever a function closes over.
-    build = _cached_loop if isinstance(model, keras.Model) else _build_loop
-    loop, classes = build(model, pixels.shape[1:], norm, targeted, stop_early, keep_best)
-    return loop.run(
+    network, pixels, classes = prepare(model, images, labels, targeted)
+    design = (norm, targeted, stop_early, keep_best, as_number("decay", decay))
+    if design not in network.compiled:
+        network.compiled[design] = _build_loop(network, *design)
+    return network.compiled[design].run(
         pixels,
-        as_labels(labels, len(pixels), classes),
+        classes,
         epsilon=epsilon,
         steps=steps,
         step_size=step_size,
@@ -102,29 +65,105 @@ def pgd(
     )
 
 
-def _build_loop(
+def fgsm(
     model: models.Classifier,
-    image_shape: tuple[int, ...],
-    norm: str,
-    targeted: bool,
-    stop_early: bool,
-    keep_best: bool,
-) -> tuple[Loop, int]:
-    view = models.Logits(model, image_shape)
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    targeted: bool = False,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Take one step of size `epsilon` along the gradient: its sign, or under L2 its direction."""
+    return bim(
+        model,
+        images,
+        labels,
+        epsilon=epsilon,
+        norm=norm,
+        steps=1,
+        step_size=epsilon,
+        targeted=targeted,
+        batch_size=batch_size,
+    )
+
+
+def bim(
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    steps: int = 10,
+    step_size: float | None = None,
+    targeted: bool = False,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """The basic iterative method, or I-FGSM: small FGSM steps from the image, to the last one."""
+    return momentum(
+        model,
+        images,
+        labels,
+        epsilon=epsilon,
+        norm=norm,
+        steps=steps,
+        step_size=step_size,
+        decay=0.0,
+        targeted=targeted,
+        batch_size=batch_size,
+    )
+
+
+def momentum(
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    steps: int = 10,
+    step_size: float | None = None,
+    decay: float = 1.0,
+    targeted: bool = False,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """BIM along a running sum: `decay` times the last sum, plus the gradient over its L1 norm.
+
+    As in `bim`, the default step is 2.5 * epsilon / steps.
+    """
+    if step_size is None:
+        step_size = 2.5 * as_epsilon(epsilon, norm) / as_count("steps", steps)
+    return pgd(
+        model,
+        images,
+        labels,
+        epsilon=epsilon,
+        norm=norm,
+        steps=steps,
+        step_size=step_size,
+        random_start=False,
+        keep_best=False,
+        decay=decay,
+        targeted=targeted,
+        batch_size=batch_size,
+    )
+
+
+def _build_loop(
+    network: Network, norm: str, targeted: bool, stop_early: bool, keep_best: bool, decay: float
+) -> Loop:
     towards = 1.0 if targeted else -1.0
 
     def probe(images: tf.Tensor, labels: tf.Tensor, _: tf.Tensor) -> Reading:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
-            logits = tf.ensure_shape(view(images), (None, view.classes))
+            logits = network(images)
             gain = towards * log_odds(logits, labels)
-        gradient = tape.gradient(gain, images)
-        if gradient is None:
-            raise ValueError("The model has no gradient with respect to its input.")
-        clearance = _CLEARANCE * tf.reduce_max(tf.abs(logits), axis=1)
-        return Reading(gradient, towards * lead(logits, labels) > clearance, gain)
+        success = towards * lead(logits, labels) > CLEARANCE * tf.reduce_max(tf.abs(logits), axis=1)
+        return Reading(finite(tape.gradient(gain, images)), success, gain)
 
-    return Loop(probe, image_shape, norm, stop_early=stop_early, keep_best=keep_best), view.classes
-
-
-_cached_loop = lru_cache(maxsize=8)(_build_loop)
+    return Loop(
+        probe, network.image_shape, norm, stop_early=stop_early, keep_best=keep_best, decay=decay
+    )

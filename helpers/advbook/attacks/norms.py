@@ -1,10 +1,12 @@
-"""What a norm supplies to the gradient loop: a random start, a step and a projection."""
+"""What a norm supplies to an attack: a random start, a step and a projection."""
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 PIXELS = (1, 2, 3)  # the axes of one image in a batch
 
@@ -13,15 +15,23 @@ def unit(vectors: tf.Tensor) -> tf.Tensor:
     """Scale each image to L2 length 1; zero stays zero. Tiny values do not underflow."""
     largest = tf.reduce_max(tf.abs(vectors), PIXELS, keepdims=True)
     vectors = vectors / tf.where(largest > 0, largest, 1.0)
-    return vectors / tf.maximum(_length(vectors), 1.0)
+    length = tf.sqrt(tf.reduce_sum(tf.square(vectors), PIXELS, keepdims=True))
+    return vectors / tf.maximum(length, 1.0)
 
 
-def _length(vectors: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.reduce_sum(tf.square(vectors), PIXELS, keepdims=True))
+def per_image(values: np.ndarray) -> np.ndarray:
+    """Shape one number per image so that it broadcasts over a batch."""
+    return values.astype(np.float32)[:, None, None, None]
+
+
+def feasible(direction: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """Drop the parts that clipping would undo. Most of a digit is black, so they are large."""
+    return direction * ~(((images <= 0) & (direction < 0)) | ((images >= 1) & (direction > 0)))
 
 
 class Norm(ABC):
     order: float
+    dual: int  # a step of size 1 gains at most the gradient's norm of this order
     travel: float  # how many budgets the steps of a run add up to by default
 
     @abstractmethod
@@ -33,17 +43,26 @@ class Norm(ABC):
         """Return the step of size 1 that gains most along the gradient."""
 
     @abstractmethod
-    def shrink(self, perturbation: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
-        """Return the nearest perturbation within the budget."""
+    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
+        """Return the nearest perturbation within the budget. `xp` is NumPy, or `keras.ops`."""
 
-    def project(self, images: tf.Tensor, originals: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
+    def project(self, images: Any, originals: Any, epsilon: Any, xp: Any = ops) -> Any:
         """Bring images back within `epsilon` of their originals, and into [0, 1]."""
-        images = tf.clip_by_value(images, 0.0, 1.0)  # first, so that no budget is spent outside
-        return tf.clip_by_value(originals + self.shrink(images - originals, epsilon), 0.0, 1.0)
+        images = xp.clip(images, 0.0, 1.0)  # first, so that no budget is spent outside
+        return xp.clip(originals + self.shrink(images - originals, epsilon, xp), 0.0, 1.0)
+
+    def confine(self, images: np.ndarray, originals: np.ndarray, epsilon: Any) -> np.ndarray:
+        """`project` for arrays, with one budget, one for each image, or None."""
+        return images if epsilon is None else self.project(images, originals, epsilon, np)
+
+    def size(self, change: np.ndarray) -> np.ndarray:
+        """Return the norm of each image."""
+        flat = change.reshape(len(change), math.prod(change.shape[1:]))
+        return np.linalg.norm(flat, self.order, axis=1)
 
 
 class LInfinity(Norm):
-    order = math.inf
+    order, dual = math.inf, 1
     travel = 2.5  # enough to cross the box from any start
 
     def start(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -52,12 +71,12 @@ class LInfinity(Norm):
     def step(self, gradient: tf.Tensor) -> tf.Tensor:
         return tf.sign(gradient)
 
-    def shrink(self, perturbation: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(perturbation, -epsilon, epsilon)
+    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
+        return xp.clip(perturbation, -epsilon, epsilon)
 
 
 class L2(Norm):
-    order = 2
+    order = dual = 2
     travel = 10.0  # on the sphere, most of each step is lost to the projection
 
     def start(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -69,9 +88,9 @@ class L2(Norm):
     def step(self, gradient: tf.Tensor) -> tf.Tensor:
         return unit(gradient)
 
-    def shrink(self, perturbation: tf.Tensor, epsilon: tf.Tensor) -> tf.Tensor:
-        length = _length(perturbation)
-        return perturbation * tf.where(length > epsilon, epsilon / length, 1.0)
+    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
+        length = xp.sqrt(xp.sum(xp.square(perturbation), PIXELS, keepdims=True))
+        return perturbation * xp.minimum(epsilon / xp.maximum(length, 1e-30), 1.0)
 
 
 _NORMS = {"linf": LInfinity(), "l2": L2()}

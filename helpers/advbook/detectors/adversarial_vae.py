@@ -1,6 +1,5 @@
 """Flag an image when a classifier changes its mind about the image's reconstruction."""
 
-import math
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.batching import batches
+from advbook.detectors.threshold import required, threshold_for
 from advbook.inputs import as_count, as_images, as_number
 from advbook.models import fitting
 from advbook.storage import fingerprint, load_arrays, save_arrays
@@ -88,8 +88,9 @@ class AdversarialVAE:
         if not any(weights.values()):
             raise ValueError("w_model, w_recon and beta are all 0, so there is nothing to learn.")
 
-        def loss(batch: Any, logits: Any, randomness: keras.random.SeedGenerator) -> Any:
-            noise = keras.random.normal((ops.shape(batch)[0], 1, self.latent_dim), seed=randomness)
+        def loss(batch: Any, logits: Any, step: fitting.Step) -> Any:
+            shape = (ops.shape(batch)[0], 1, self.latent_dim)
+            noise = keras.random.normal(shape, seed=step.randomness)
             terms = self.loss_terms(batch, logits, noise)
             return sum(w * term for w, term in zip(weights.values(), terms, strict=True) if w)
 
@@ -187,19 +188,12 @@ class AdversarialVAE:
 
         Use images that neither trained the detector nor will be used to report its rates.
         """
-        if not 0 < as_number("false_positive_rate", false_positive_rate) < 1:
-            raise ValueError("false_positive_rate must lie between 0 and 1: for 5%, pass 0.05.")
-        scores = self.score(images, seed=seed)
-        if len(scores) < (needed := math.ceil(1 / false_positive_rate)):
-            raise ValueError(f"That rate needs at least {needed} clean images, not {len(scores)}.")
-        self.threshold = float(np.quantile(scores, 1 - false_positive_rate, method="higher"))
+        self.threshold = threshold_for(self.score(images, seed=seed), false_positive_rate)
         return self.threshold
 
     def require_threshold(self) -> float:
         """Return the threshold, or explain how to get one."""
-        if self.threshold is None:
-            raise ValueError("The detector has no threshold. Call infer_threshold on clean images.")
-        return self.threshold
+        return required(self.threshold)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file: the VAE, the settings, and the classifier's fingerprint."""

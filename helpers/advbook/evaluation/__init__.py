@@ -1,6 +1,21 @@
 """Measurements, each with a 95% interval."""
 
+from advbook.evaluation.cascade import audit
 from advbook.evaluation.detection import Outcomes, judge, strongest
+from advbook.evaluation.grading import Grade, grade
 from advbook.evaluation.intervals import Estimate, auc, rate, share
+from advbook.evaluation.report import Report
 
-__all__ = ["Estimate", "Outcomes", "auc", "judge", "rate", "share", "strongest"]
+__all__ = [
+    "Estimate",
+    "Grade",
+    "Outcomes",
+    "Report",
+    "auc",
+    "audit",
+    "grade",
+    "judge",
+    "rate",
+    "share",
+    "strongest",
+]

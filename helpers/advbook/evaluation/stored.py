@@ -8,16 +8,22 @@ from typing import Any
 import numpy as np
 
 from advbook import zoo
+from advbook.evaluation.defended import DEFENCES, Defended
 from advbook.evaluation.experiments import AblationEvasion, Evasion
 from advbook.storage import DATA, replacing
 
 FORMAT_VERSION = 1
 RESULTS = DATA / "results"
-TABLES: dict[str, Evasion | AblationEvasion] = {
+TABLES: dict[str, Evasion | AblationEvasion | Defended] = {
     "mnist/vae-evasion": Evasion("mnist"),
     "mnist/vae-ablation": AblationEvasion("mnist"),
     "fashion_mnist/vae-evasion": Evasion("fashion_mnist"),
     "fashion_mnist/vae-ablation": AblationEvasion("fashion_mnist"),
+    **{f"mnist/audit-{name}": Defended(name) for name in DEFENCES},
+    **{
+        f"mnist/audit-{name}-test": Defended(name, "test", 1000)
+        for name in ("adversarial-pgd", "interval-bounds")
+    },
 }
 
 

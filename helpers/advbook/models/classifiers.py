@@ -1,6 +1,7 @@
 """Classifier architectures. They take pixels in [0, 1] and return logits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import keras
 from keras import layers
@@ -27,3 +28,76 @@ def cnn(
         ],
         name="cnn",
     )
+
+
+def strided(
+    image_shape: Sequence[int] = (28, 28, 1), classes: int = 10, *, seed: int = 0
+) -> keras.Model:
+    """Build three convolutions and a dense layer, with strides and no pooling or dropout."""
+    start = keras.initializers.GlorotUniform(keras.random.SeedGenerator(seed))
+    relu = {"activation": "relu", "kernel_initializer": start}
+    return keras.Sequential(
+        [
+            keras.Input(tuple(image_shape)),
+            layers.Rescaling(4.0, -2.0),
+            layers.Conv2D(16, 4, 2, padding="same", **relu),
+            layers.Conv2D(32, 4, 2, padding="same", **relu),
+            layers.Conv2D(64, 3, **relu),
+            layers.Flatten(),
+            layers.Dense(256, **relu),
+            layers.Dense(classes, kernel_initializer=start),
+        ],
+        name="strided",
+    )
+
+
+def pooled(
+    image_shape: Sequence[int] = (28, 28, 1), classes: int = 10, *, seed: int = 0
+) -> keras.Model:
+    """Build a textbook network of two 3 x 3 convolutions with pooling, which trains in seconds."""
+    start = keras.initializers.GlorotUniform(keras.random.SeedGenerator(seed))
+    relu = {"activation": "relu", "kernel_initializer": start}
+    return keras.Sequential(
+        [
+            keras.Input(tuple(image_shape)),
+            layers.Conv2D(16, 3, padding="same", **relu),
+            layers.MaxPooling2D(2, padding="same"),
+            layers.Dropout(0.2, seed=seed + 1),
+            layers.Conv2D(32, 3, padding="same", **relu),
+            layers.MaxPooling2D(2, padding="same"),
+            layers.Dropout(0.2, seed=seed + 2),
+            layers.Flatten(),
+            layers.Dense(128, **relu),
+            layers.Dropout(0.3, seed=seed + 3),
+            layers.Dense(classes, kernel_initializer=start),
+        ],
+        name="pooled",
+    )
+
+
+def mlp(
+    image_shape: Sequence[int] = (28, 28, 1),
+    classes: int = 10,
+    *,
+    hidden: Sequence[int] = (200, 200),
+    seed: int = 0,
+) -> keras.Model:
+    """Build dense layers with `hidden` units each. With none, the classifier is linear."""
+    start = keras.initializers.GlorotUniform(keras.random.SeedGenerator(seed))
+    return keras.Sequential(
+        [
+            keras.Input(tuple(image_shape)),
+            layers.Flatten(),
+            *(layers.Dense(units, activation="relu", kernel_initializer=start) for units in hidden),
+            layers.Dense(classes, kernel_initializer=start),
+        ],
+        name="mlp" if hidden else "linear",
+    )
+
+
+ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
+    "cnn": cnn,
+    "strided": strided,
+    "mlp": mlp,
+    "linear": partial(mlp, hidden=()),
+}

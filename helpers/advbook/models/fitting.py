@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,16 +16,30 @@ from advbook.batching import batches
 from advbook.inputs import as_count, as_number
 from advbook.storage import fingerprint, load_arrays, save_arrays
 
-# (images, targets, source of randomness) -> one loss per image
-Loss = Callable[[Any, Any, keras.random.SeedGenerator], Any]
+
+class Step(NamedTuple):
+    """What a loss may use besides its batch."""
+
+    randomness: keras.random.SeedGenerator
+    progress: Any  # the share of training that is done
+
+
+# (images, targets, step) -> one loss per image
+Loss = Callable[[Any, Any, Step], Any]
 
 
 @dataclass
 class History:
-    """The mean loss of each epoch, and the time that all of them took."""
+    """The mean loss of each epoch, the time that all of them took, and any checks."""
 
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
+    checks: list[Any] = field(default_factory=list)
+
+    def __add__(self, later: "History") -> "History":
+        return History(
+            self.losses + later.losses, self.seconds + later.seconds, self.checks + later.checks
+        )
 
 
 class _Trainer(keras.Model):
@@ -38,8 +52,9 @@ class _Trainer(keras.Model):
         self.randomness = keras.random.SeedGenerator(seed)
         self.built = True
 
-    def call(self, batch: tuple[Any, Any]) -> Any:
-        return self.image_losses(*batch, self.randomness)
+    def call(self, batch: tuple[Any, Any, Any]) -> Any:
+        images, targets, progress = batch
+        return self.image_losses(images, targets, Step(self.randomness, progress[0]))
 
     def compute_loss(self, x: Any, y: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
         return ops.mean(y_pred) + sum(self.losses)
@@ -56,7 +71,8 @@ def fit(
     learning_rate: float,
     seed: int,
     checkpoints: str | Path | None,
-    loss_settings: dict[str, float] | None = None,
+    loss_settings: object = None,
+    check: Callable[[], Any] | None = None,
 ) -> History:
     """Minimise `loss` with Adam. The rate rises over 5% of the steps, then falls along a cosine.
 
@@ -91,7 +107,7 @@ def fit(
             arrays, header = load_arrays(path, kind="checkpoint", version=1)
             for variable, array in zip(state, arrays, strict=True):
                 variable.assign(array)
-            history = History(header["losses"], header["seconds"])
+            history = History(header["losses"], header["seconds"], header.get("checks", []))
 
     for epoch in range(len(history.losses), epochs):
         started, total = time.perf_counter(), 0.0
@@ -99,11 +115,15 @@ def fit(
         for batch in batches(len(images), batch_size, f"Epoch {epoch + 1}/{epochs}"):
             rows = order[batch]
             trainer.reset_metrics()
-            total += float(trainer.train_on_batch((images[rows], targets[rows]))) * len(rows)
+            progress = np.full(len(rows), (epoch + batch.start / len(images)) / epochs, np.float32)
+            mean = trainer.train_on_batch((images[rows], targets[rows], progress))
+            total += float(mean) * len(rows)
             if not math.isfinite(total):
                 raise FloatingPointError("The loss is not finite. Try a lower learning_rate.")
         history.losses.append(total / len(images))
         history.seconds += time.perf_counter() - started
+        if check is not None:
+            history.checks.append(check())
         if path is not None:
             arrays = [ops.convert_to_numpy(variable) for variable in state]
             save_arrays(path, arrays, vars(history), kind="checkpoint", version=1)

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from advbook.batching import batches
+from advbook.batching import batches, fitting_batch, never_alone
 from advbook.inputs import as_images
 
 Classifier = Callable[[Any], Any]
@@ -20,6 +20,7 @@ class Logits:
     def __init__(self, model: Classifier, image_shape: Sequence[int]) -> None:
         self.model = model
         self._is_keras = isinstance(model, keras.Layer)
+        self._saw_softmax = False
         # Only probabilities are non-negative and sum to 1 on every image, noise included.
         probe = np.random.default_rng(0).random((3, *image_shape), np.float32)
         try:
@@ -37,10 +38,14 @@ class Logits:
         values = ops.convert_to_numpy(outputs)
         self.classes: int = values.shape[1]
         self._take_log = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.01)
+        self.from_probabilities = bool(self._take_log or self._saw_softmax)
 
     def __call__(self, images: Any, *, training: bool = False) -> Any:
-        outputs = self._call(images, training)
-        return _invert_softmax(outputs) if self._take_log else outputs
+        def run(batch: Any) -> Any:
+            outputs = self._call(batch, training)
+            return _invert_softmax(outputs) if self._take_log else outputs
+
+        return run(images) if training else never_alone(run, images)
 
     def _call(self, images: Any, training: bool = False) -> Any:
         model: Any = self.model
@@ -52,7 +57,7 @@ class Logits:
                     "The model has several outputs. Pass one that returns class scores."
                 )
         while hasattr(outputs, "_keras_logits"):  # Keras leaves a softmax's input on its output
-            outputs = outputs._keras_logits
+            outputs, self._saw_softmax = outputs._keras_logits, True
         return ops.cast(outputs, "float32")
 
 
@@ -71,18 +76,23 @@ def _invert_softmax(probabilities: Any) -> Any:
     return ops.log(ops.maximum(probabilities, np.finfo(np.float32).tiny))
 
 
-def logits(model: Classifier, images: ArrayLike, *, batch_size: int = 128) -> np.ndarray:
+def logits(model: Classifier, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
     """Return the model's logits, one row per image."""
     pixels = as_images(images)
     view = Logits(model, pixels.shape[1:])
     result = np.empty((len(pixels), view.classes), np.float32)
-    for batch in batches(len(pixels), batch_size, "Classifying"):
+    for batch in batches(len(pixels), fitting_batch(pixels, batch_size), "Classifying"):
         result[batch] = ops.convert_to_numpy(view(ops.convert_to_tensor(pixels[batch])))
-    if np.isnan(result).any():
+    return checked(result)
+
+
+def checked(outputs: np.ndarray) -> np.ndarray:
+    """Return a model's outputs, unless they hold NaN, which every comparison would pass over."""
+    if np.isnan(outputs).any():
         raise ValueError("The model returns NaN. Check its weights and its normalisation.")
-    return result
+    return outputs
 
 
-def predict(model: Classifier, images: ArrayLike, *, batch_size: int = 128) -> np.ndarray:
+def predict(model: Classifier, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
     """Return the model's class for each image."""
     return logits(model, images, batch_size=batch_size).argmax(axis=1)

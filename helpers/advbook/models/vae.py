@@ -7,6 +7,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from advbook.batching import never_alone
+
 MAX_LOG_VARIANCE = 10.0  # with beta = 0 nothing else keeps the noise from overflowing
 
 
@@ -61,6 +63,6 @@ class VAE(keras.Model):
         `noise` has shape (count, draws, latent_dim). The reconstructions come as one batch of
         count * draws images, with the draws of each image next to each other.
         """
-        mean, log_variance = self.encoder(images)
+        mean, log_variance = never_alone(self.encoder, images)
         codes = mean[:, None] + ops.exp(log_variance / 2)[:, None] * noise
         return self.decoder(ops.reshape(codes, (-1, mean.shape[-1]))), mean, log_variance

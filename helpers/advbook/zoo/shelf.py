@@ -5,16 +5,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from advbook import models
 from advbook.detectors import AdversarialVAE
+from advbook.models.classifiers import ARCHITECTURES
 from advbook.storage import DATA, load_arrays
+from advbook.zoo import hub
 from advbook.zoo.recipes import RECIPES, DetectorRecipe
 
 WEIGHTS = DATA / "weights"
 
 
 def names() -> list[str]:
-    """Return the name of every model, each after those that it depends on."""
+    """Return the name of every shipped model, each after those that it depends on."""
     return list(RECIPES)
 
 
@@ -28,12 +29,18 @@ def weights_hash(name: str, *, folder: str | Path = WEIGHTS) -> str:
     return hashlib.sha256(locate(name, folder).read_bytes()).hexdigest()
 
 
-def load(name: str, *, folder: str | Path = WEIGHTS, **settings: Any) -> Any:
+def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any:
     """Return a trained Keras classifier, or a detector with its classifier and threshold.
 
     `settings` are the recipe's values that the caller relies on, such as `latent_dim=50`. It is
     an error if the weights were trained with others.
+
+    "imagenet/vgg16" is not shipped. Its 528 MB come from Hugging Face (`timm/vgg16.tv_in1k`), or
+    from a `folder` that holds that repository's model.safetensors.
     """
+    if name in hub.PRETRAINED:
+        return hub.load(name, folder, **settings)
+    folder = WEIGHTS if folder is None else folder
     path, facts = locate(name, folder), card(name, folder=folder)
     for key, value in settings.items():
         if key not in facts["recipe"]:
@@ -50,7 +57,7 @@ def load(name: str, *, folder: str | Path = WEIGHTS, **settings: Any) -> Any:
     if isinstance(recipe, DetectorRecipe):
         return AdversarialVAE.load(path, load(recipe.classifier, folder=folder))
     weights, header = load_arrays(path, kind="classifier", version=1)
-    model = models.cnn(header["image_shape"], header["classes"])
+    model = ARCHITECTURES[recipe.architecture](header["image_shape"], header["classes"])
     model.set_weights(weights)
     return model
 
@@ -58,5 +65,8 @@ def load(name: str, *, folder: str | Path = WEIGHTS, **settings: Any) -> Any:
 def locate(name: str, folder: str | Path) -> Path:
     """Return where a model's weights belong."""
     if name not in RECIPES:
-        raise ValueError(f"Unknown model {name!r}. Choose from {', '.join(RECIPES)}.")
+        raise ValueError(
+            f"No shipped model is named {name!r}. Choose from {', '.join(RECIPES)}. "
+            f"`load` also takes {', '.join(hub.PRETRAINED)}."
+        )
     return Path(folder) / f"{name}.safetensors"

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import platform
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 
 from advbook import datasets, models, training
 from advbook.detectors import AdversarialVAE
+from advbook.models.classifiers import ARCHITECTURES
 from advbook.models.fitting import History
 from advbook.storage import replacing, save_arrays
+from advbook.training.classifiers import make_examples
 from advbook.zoo import shelf
 from advbook.zoo.recipes import RECIPES, ClassifierRecipe, DetectorRecipe
 
@@ -44,12 +47,23 @@ def train(
         "software": f"Keras {keras.__version__} on {keras.backend.backend()}",
         "minutes": round(history.seconds / 60, 1),
         "losses": [float(f"{loss:.4g}") for loss in history.losses],
+        **({"checks": history.checks} if history.checks else {}),
         **results,
         "sha256": shelf.weights_hash(name, folder=folder),
     }
-    with replacing(path.with_suffix(".json")) as partial:
-        partial.write_text(json.dumps(card, indent=1) + "\n")
+    with replacing(path.with_suffix(".json")) as scratch:
+        scratch.write_text(json.dumps(card, indent=1) + "\n")
     return card
+
+
+def obtain(name: str, *, retrain: bool) -> Any:
+    """Load a shipped model or, with `retrain`, first train it again into the folder `retrained`."""
+    if not isinstance(retrain, bool):
+        raise ValueError(f"retrain must be True or False, with a capital, not {retrain!r}.")
+    if not retrain:
+        return shelf.load(name)
+    train(name, folder="retrained", checkpoints=".checkpoints")
+    return shelf.load(name, folder="retrained")
 
 
 def _train_classifier(
@@ -57,14 +71,32 @@ def _train_classifier(
 ) -> tuple[History, dict[str, Any]]:
     images, labels = datasets.load(recipe.dataset, "train")
     shape, classes = images.shape[1:], len(datasets.CLASS_NAMES[recipe.dataset])
-    model = models.cnn(shape, classes, seed=recipe.seed)
-    history = training.train_classifier(model, images, labels, **schedule)
+    model = ARCHITECTURES[recipe.architecture](shape, classes, seed=recipe.seed)
+    method = getattr(training, recipe.method)
+    if isinstance(method, type):
+        objective = method(**recipe.settings)
+        if recipe.settings.get("steps") == 1:  # one-step adversarial training may collapse
+            schedule["check"] = partial(_watch, model, recipe.dataset, objective.epsilon)
+        history = training.train_classifier(model, images, labels, objective=objective, **schedule)
+    else:
+        history = method(model, images, labels, **recipe.settings, **schedule)
     _round_to_half(model)
     images, labels = datasets.load(recipe.dataset, "test")
     accuracy = float(np.mean(models.predict(model, images) == labels))
     header = {"image_shape": shape, "classes": classes}
     save_arrays(path, model.get_weights(), header, kind="classifier", version=1)
     return history, {"test_images": len(images), "clean_accuracy": accuracy}
+
+
+def _watch(model: keras.Model, dataset: str, epsilon: float) -> dict[str, float]:
+    """Return the accuracy on some validation images, under one step and under many."""
+    images, labels = datasets.load(dataset, "validation", 500)
+    result: dict[str, float] = {"images": len(images)}
+    for name, steps in {"FGSM": 1, "PGD": 20}.items():
+        attack = training.Adversarial(epsilon, steps, random_start=steps > 1)
+        found = make_examples(model, images, labels, attack)
+        result[name] = float(np.mean(models.predict(model, found) == labels))
+    return result
 
 
 def _train_detector(

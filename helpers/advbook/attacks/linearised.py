@@ -1,0 +1,85 @@
+"""DeepFool: treat the network as linear, step to its nearest boundary, and repeat."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advbook import models
+from advbook.attacks.losses import CLEARANCE, margin, ranked_rivals
+from advbook.attacks.network import Network, prepare, warn_if_blind
+from advbook.attacks.norms import Norm, as_norm, feasible, per_image
+from advbook.batching import batches, fitting_batch
+from advbook.inputs import as_count, as_epsilon, as_number
+
+
+def deepfool(
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float | None = None,
+    norm: str = "l2",
+    steps: int = 50,
+    candidates: int = 9,
+    overshoot: float = 0.02,
+    targeted: bool = False,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Look for the nearest image that fools the model. One that already does is left alone.
+
+    Unlike the paper's, a step leaves out the pixels that clipping would hold back, and so does not
+    fall short on images that are mostly black or white. And the first two steps go only half way,
+    since a fresh look from there finds a nearer boundary.
+
+    Args:
+        epsilon: If given, the result is projected into this budget, which may undo its success.
+        candidates: How many of the likeliest wrong classes to try. Each costs a gradient per step.
+        overshoot: Each later step goes this much further than the boundary.
+    """
+    network, pixels, classes = prepare(model, images, labels, targeted)
+    ball, steps = as_norm(norm), as_count("steps", steps)
+    budget = None if epsilon is None else as_epsilon(epsilon, norm)
+    candidates, stretch = as_count("candidates", candidates), 1 + as_number("overshoot", overshoot)
+    blind = np.zeros(len(pixels), bool)
+    for batch in batches(len(pixels), fitting_batch(pixels, batch_size), "DeepFool"):
+        found, goal = pixels[batch].copy(), classes[batch]
+        rows = np.arange(len(found))
+        for step in range(steps):
+            logits = network.logits(found[rows])
+            standing = margin(logits, goal[rows], targeted) <= 0
+            rows, logits = rows[standing], logits[standing]
+            if not rows.size:
+                break
+            jump = shortest_jump(
+                network, ball, found[rows], logits, goal[rows], targeted, candidates
+            )
+            share = 0.5 if step < min(2, steps // 2) else stretch
+            found[rows] = np.clip(found[rows] + share * jump, 0, 1)
+            if step == 0:
+                blind[batch][rows] = ball.size(jump) == 0
+        pixels[batch] = ball.confine(found, pixels[batch], budget)
+    warn_if_blind(blind)
+    return pixels
+
+
+def shortest_jump(
+    network: Network,
+    ball: Norm,
+    images: np.ndarray,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    targeted: bool,
+    candidates: int = 9,
+) -> np.ndarray:
+    """Return the shortest step to where a linear model would tie the label with a rival."""
+    classes = np.arange(network.classes)
+    rivals = ranked_rivals(logits, labels)[:, : 1 if targeted else candidates]
+    weights = (rivals[..., None] == classes).astype(np.float32) - (labels[:, None, None] == classes)
+    weights *= -1 if targeted else 1
+    gaps = -np.einsum("irc,ic->ir", weights, logits)
+    gaps += 10 * CLEARANCE * np.abs(logits).max(axis=1, keepdims=True)
+    normals = feasible(network.slopes(images, weights), images[:, None])
+    rates = np.linalg.norm(normals.reshape(*gaps.shape, -1).astype(np.float64), ball.dual, axis=2)
+    lengths = np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0)
+    nearest = np.arange(len(images)), lengths.argmin(axis=1)
+    length = np.minimum(lengths[nearest], images[0].size).astype(np.float32)
+    return per_image(length) * ball.step(normals[nearest]).numpy()

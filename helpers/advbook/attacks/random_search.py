@@ -1,0 +1,169 @@
+"""Attacks that guess: plain noise, and Square, which keeps each guess that helps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advbook.attacks.losses import margin
+from advbook.attacks.norms import PIXELS, as_norm, per_image
+from advbook.attacks.oracle import consult, decisions
+from advbook.batching import batches, fitting_batch
+from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_share
+
+_HALVE_AFTER = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of 10,000 queries
+
+
+def random_noise(
+    model: Callable[[Any], Any],
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    queries: int = 1,
+    targeted: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Add noise drawn uniformly from the budget: the baseline that every attack must beat.
+
+    The first query is of the clean image. With more `queries`, a draw that fails is drawn again.
+    """
+    pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
+    epsilon, queries = as_epsilon(epsilon, norm), as_count("queries", queries)
+    size = fitting_batch(pixels, batch_size)
+    oracle, classes, _ = consult(model, pixels, labels, targeted, size)
+    found = pixels.copy()
+    for batch in batches(len(pixels), size, "Random noise"):
+        rows = np.arange(len(pixels))[batch]
+        for draw in range(1, queries + 1):
+            noise = epsilon * ball.start(rng, pixels[rows].shape)
+            found[rows] = ball.confine(pixels[rows] + noise, pixels[rows], epsilon)
+            if draw < queries:
+                rows = rows[(decisions(oracle.ask(found[rows], rows)) == classes[rows]) != targeted]
+            if not rows.size:
+                break
+    return found
+
+
+def square(
+    model: Callable[[Any], Any],
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    queries: int = 5000,
+    first_share: float = 0.8,
+    horizon: int | None = None,
+    stop_early: bool = True,
+    targeted: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """The Square attack, which needs scores but no gradients.
+
+    Args:
+        model: An `Oracle`, or anything that one can wrap.
+        queries: The most queries for each image, counting one of the clean image.
+        first_share: The share of the image that the first squares cover. Later ones shrink.
+        horizon: The number of queries that the shrinking is spread over. By default `queries`, and
+            at least 2,000.
+        stop_early: Leave an image alone from its first success, even if that is the clean image.
+    """
+    pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
+    epsilon, queries = as_epsilon(epsilon, norm), as_count("queries", queries)
+    area = as_share("first_share", first_share) * pixels.shape[1] * pixels.shape[2]
+    horizon = max(queries, 2000) if horizon is None else as_count("horizon", horizon)
+    size, (height, width) = fitting_batch(pixels, batch_size), pixels.shape[1:3]
+    oracle, classes, answers = consult(model, pixels, labels, targeted, size)
+    if epsilon == 0 or not len(pixels):
+        return pixels
+    if answers.ndim == 1:
+        raise ValueError("Square needs scores, and the model returns classes. Use hop_skip_jump.")
+
+    enough = 0 if stop_early else np.inf
+    todo = np.flatnonzero(margin(answers, classes, targeted) <= enough)
+    start, propose = (_stripes, _flat_square) if norm == "linf" else (_tiles, _peaked_square)
+    for batch in batches(len(todo), size, "Square"):
+        rows = todo[batch]
+        originals, best = pixels[rows], np.full(len(rows), -np.inf)
+        change = start(rng, originals.shape)  # in units of epsilon, before clipping
+        for query in range(queries - 1):
+            side = round(
+                np.sqrt(area / 2 ** np.searchsorted(_HALVE_AFTER, query * 10_000 / horizon))
+            )
+            trial = propose(rng, change, np.clip(side, 1, min(height, width))) if query else change
+            shown = ball.confine(originals + epsilon * trial, originals, epsilon)
+            ahead = margin(oracle.ask(shown, rows), classes[rows], targeted)
+            kept = ahead >= best  # a tie is kept too, so that the search wanders over a plateau
+            change[kept], best[kept], pixels[rows[kept]] = trial[kept], ahead[kept], shown[kept]
+            if (best > enough).any():
+                rows, originals, change, best = (
+                    a[best <= enough] for a in (rows, originals, change, best)
+                )
+                if not rows.size:
+                    break
+    return pixels
+
+
+def _signs(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return (2 * rng.integers(2, size=shape) - 1).astype(np.float32)
+
+
+def _windows(rng: np.random.Generator, shape: tuple[int, ...], side: int) -> tuple[np.ndarray, ...]:
+    """Return an index that picks one random square from each image."""
+    top, left = (rng.integers(n - side + 1, size=(shape[0], 1, 1)) for n in shape[1:3])
+    span = np.arange(side)
+    return np.arange(shape[0])[:, None, None], top + span[:, None], left + span
+
+
+def _stripes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.repeat(_signs(rng, shape[0], 1, *shape[2:]), shape[1], axis=1)
+
+
+def _flat_square(rng: np.random.Generator, change: np.ndarray, side: int) -> np.ndarray:
+    """Set a square to plus or minus the budget in each channel, never to what it holds already."""
+    trial, window = change.copy(), _windows(rng, change.shape, side)
+    colour = _signs(rng, len(change), 1, 1, change.shape[3])
+    colour[(change[window] == colour).all(axis=PIXELS)] *= -1
+    trial[window] = colour
+    return trial
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    return values / per_image(np.maximum(as_norm("l2").size(values), 1e-12))
+
+
+def _peaks(rng: np.random.Generator, count: int, side: int, channels: int) -> np.ndarray:
+    """Return squares of length 1 that hold a hill beside a hollow, with a sign per channel."""
+
+    def hill(rows: int) -> np.ndarray:
+        down, across = np.ogrid[:rows, :side]
+        ring = np.maximum(abs(down - rows // 2), abs(across - side // 2))
+        return np.cumsum(1 / np.arange(side // 2 + 1, 0, -1) ** 2)[::-1][ring]
+
+    pattern = np.concatenate([hill(side // 2), -hill(side - side // 2)]).astype(np.float32)
+    turned = np.where(rng.random((count, 1, 1)) < 0.5, pattern, pattern.T)
+    return _unit(turned[..., None] * _signs(rng, count, 1, 1, channels))
+
+
+def _tiles(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    count, height, width, channels = shape
+    change, side = np.zeros(shape, np.float32), max(min(height, width) // 5, 1)
+    for top in range(height % side // 2, height - side + 1, side):
+        for left in range(width % side // 2, width - side + 1, side):
+            change[:, top : top + side, left : left + side] = _peaks(rng, count, side, channels)
+    return _unit(change)
+
+
+def _peaked_square(rng: np.random.Generator, change: np.ndarray, side: int) -> np.ndarray:
+    """Empty two squares, and spend the budget that this frees on a new pattern in the first."""
+    side = min(max(side, 3), *change.shape[1:3])
+    trial, window = change.copy(), _windows(rng, change.shape, side)
+    pattern = _unit(_unit(change[window]) + _peaks(rng, len(change), side, change.shape[3]))
+    trial[window] = trial[_windows(rng, change.shape, side)] = 0
+    trial[window] = pattern * per_image(np.sqrt(np.maximum(1 - np.square(trial).sum(PIXELS), 0)))
+    return trial

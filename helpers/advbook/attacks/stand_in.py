@@ -1,0 +1,156 @@
+"""The substitute attack: copy a black box from its answers, and attack the copy."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from advbook import models
+from advbook.attacks.gradient import momentum
+from advbook.attacks.network import as_network, require_untargeted
+from advbook.attacks.norms import as_norm
+from advbook.attacks.oracle import as_oracle, decisions
+from advbook.batching import batches, fitting_batch
+from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_labels, as_number
+from advbook.models import fitting
+
+_SHIFTS = ((0, 0), (0, 1), (1, 0), (-1, -1))
+
+
+def substitute_rounds(
+    model: Callable[[Any], Any],
+    seed_images: ArrayLike,
+    *,
+    architecture: Callable[..., keras.Model] = models.pooled,
+    classes: int | None = None,
+    queries: int = 4800,
+    rounds: int = 6,
+    step_size: float = 0.3,
+    flip_every: int | None = None,
+    epochs: int = 10,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Iterator[tuple[int, keras.Model]]:
+    """Train a copy on the model's decisions. After each round, yield the queries so far and it.
+
+    Between rounds, Jacobian augmentation doubles the images: each gets a neighbour, one signed
+    step down the gradient of the copy's logit for the model's answer. The same copy trains on,
+    and all the images stay in memory.
+
+    Args:
+        model: An `Oracle`, or anything that one can wrap. Only its decisions are used.
+        architecture: Builds the copy, as `architecture(image_shape, classes, seed=seed)`.
+        classes: The fewest classes to give the copy. It also covers those that the seed images
+            reveal and, if the model returns no scores, one more for any that turn up later.
+        queries: The most queries in all. A round that would exceed it uses a random subset.
+        step_size: The step to each neighbour. About the attack's budget works best.
+        flip_every: Reverse the step after this many rounds. The paper has 3, and a step of 0.1.
+        epochs: Passes over all the images, in each round.
+    """
+    oracle, pixels, rng = as_oracle(model), as_images(seed_images), as_generator(seed)
+    queries, rounds = as_count("queries", queries), as_count("rounds", rounds)
+    epochs, step_size = as_count("epochs", epochs), as_number("step_size", step_size, positive=True)
+    period = rounds if flip_every is None else as_count("flip_every", flip_every)
+    fewest = 2 if classes is None else as_count("classes", classes)
+    if not len(pixels):
+        raise ValueError("There are no seed_images to start from.")
+    pixels, size = pixels[:queries], fitting_batch(pixels, batch_size)
+    first = oracle(pixels, size)
+    width = first.shape[1] if first.ndim == 2 else max(fewest, int(first.max()) + 1) + 1
+    copy, answers = architecture(pixels.shape[1:], width, seed=seed), decisions(first)
+    network = as_network(copy, pixels.shape[1:])
+    schedule: dict[str, Any] = {"epochs": epochs, "batch_size": 64, "learning_rate": 2e-3}
+
+    def loss(batch: Any, targets: Any, _: fitting.Step) -> Any:
+        logits = network.view(batch, training=True)
+        return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
+
+    for done in range(1, rounds + 1):
+        fitting.fit(copy, loss, pixels, answers, **schedule, seed=seed, checkpoints=None)
+        yield len(pixels), copy
+        if done == rounds or len(pixels) == queries:
+            return
+        chosen = rng.permutation(len(pixels))[: queries - len(pixels)]
+        fresh, step = pixels[chosen], step_size * (-1) ** ((done - 1) // period)
+        for rows in batches(len(fresh), size, "Augmenting"):
+            weights = answers[chosen[rows], None, None] == np.arange(width)
+            slope = network.slopes(fresh[rows], weights)[:, 0]
+            fresh[rows] = np.clip(fresh[rows] - step * np.sign(slope), 0, 1)
+        told = np.minimum(decisions(oracle(fresh, size)), width - 1)
+        pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])
+
+
+def transfer(
+    source: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    steps: int = 20,
+    targeted: bool = False,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Make examples on a `source` model that are meant to fool other models.
+
+    This is `momentum` on the mean logits of four one-pixel shifts of the image, so that an example
+    does not lean on how the source's pooling grid happens to lie.
+    """
+    pixels = as_images(images)
+    view = as_network(source, pixels.shape[1:])
+
+    def shifted(batch: Any) -> Any:
+        return sum(view(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
+
+    if labels is None and not targeted:
+        labels = models.predict(source, pixels, batch_size=batch_size)
+    settings: dict[str, Any] = {"steps": steps, "targeted": targeted, "batch_size": batch_size}
+    return momentum(shifted, pixels, labels, epsilon=epsilon, norm=norm, **settings)
+
+
+def substitute(
+    model: Callable[[Any], Any],
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    seed_images: ArrayLike | None = None,
+    queries: int = 4800,
+    targeted: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Train a copy with `substitute_rounds`, and return the examples of `transfer` from it.
+
+    Args:
+        labels: None leaves the classes that the copy predicts.
+        seed_images: What the attacker owns at the start; by default the first 150 of `images`.
+        queries: The most queries in all, however many images are attacked.
+    """
+    pixels, oracle, queries = as_images(images), as_oracle(model), as_count("queries", queries)
+    seeds = pixels[:150] if seed_images is None else as_images(seed_images)
+    if seeds.shape[1:] != pixels.shape[1:]:
+        raise ValueError(f"images have shape {pixels.shape}, but seed_images have {seeds.shape}.")
+    if labels is None:
+        require_untargeted(targeted)
+    known = np.zeros(0, int) if labels is None else as_labels(labels, len(pixels))
+    oracle.spent = np.zeros(len(pixels), np.int64)
+    # The change to each value, if the budget is spread evenly.
+    step = as_epsilon(epsilon, norm) / np.prod(pixels.shape[1:]) ** (1 / as_norm(norm).order)
+    if step == 0 or not len(pixels):
+        return pixels
+    *_, (_, copy) = substitute_rounds(
+        oracle,
+        seeds,
+        classes=known.max(initial=1) + 1,
+        queries=queries,
+        step_size=step,
+        seed=seed,
+        batch_size=batch_size,
+    )
+    settings: dict[str, Any] = {"norm": norm, "targeted": targeted, "batch_size": batch_size}
+    return transfer(copy, pixels, None if labels is None else known, epsilon=epsilon, **settings)

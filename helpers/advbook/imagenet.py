@@ -1,0 +1,54 @@
+"""ImageNet's class names, and a sample of 300 of its photos."""
+
+import csv
+import os
+from pathlib import Path
+
+import numpy as np
+import pooch
+
+from advbook import images
+from advbook.datasets import DownloadError
+from advbook.inputs import as_count
+from advbook.storage import DATA
+
+_ADDRESS = (
+    "https://raw.githubusercontent.com/EliSchwartz/imagenet-sample-images/"
+    "bc69043e2862758a1906c6a24a792bb28c6bb2ff/"
+)
+
+
+def class_names() -> list[str]:
+    """Return a short name for each of the 1,000 classes."""
+    return (DATA / "imagenet" / "classes.txt").read_text("utf-8").splitlines()
+
+
+def paths(count: int | None = None) -> dict[Path, int]:
+    """Return the files of the first `count` photos (all by default), each with its class.
+
+    They are kept in `imagenet_sample` under `ADVBOOK_DATA`, or else in the user's cache, and are
+    downloaded if they are missing or fail their SHA-256.
+    """
+    rows = list(csv.DictReader((DATA / "imagenet" / "photos.csv").read_text().splitlines()))
+    if count is not None and as_count("count", count, minimum=0) > len(rows):
+        raise ValueError(f"count is {count}, but the sample has {len(rows)} photos.")
+    root = Path(os.environ.get("ADVBOOK_DATA") or pooch.os_cache("advbook")).expanduser()
+    folder = root / "imagenet_sample"
+    store = pooch.create(folder, _ADDRESS, registry={row["file"]: row["sha256"] for row in rows})
+    try:
+        return {Path(store.fetch(row["file"])): int(row["class_index"]) for row in rows[:count]}
+    except OSError as error:
+        raise DownloadError(
+            f"Could not download the ImageNet sample ({error}). Save its photos, from {_ADDRESS}, "
+            f"in {folder}."
+        ) from error
+
+
+def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the photos of `paths`, 224 pixels square, and their labels.
+
+    They are probably training images, so a network's accuracy on them flatters it.
+    """
+    files = paths(count)
+    photos = np.array([images.load(path) for path in files], np.float32)
+    return photos.reshape(-1, 224, 224, 3), np.array(list(files.values()), np.int64)

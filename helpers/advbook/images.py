@@ -1,0 +1,107 @@
+"""Photos in and out: as a viewer shows them, and without loss."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageCms, ImageOps
+
+from advbook.inputs import as_count, as_images
+from advbook.storage import DATA, replacing
+
+PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+
+
+def load(path: str | Path, size: int | None = 224) -> np.ndarray:
+    """Return a photo as float32 RGB in [0, 1], of shape (size, size, 3).
+
+    `path` is a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF file of at most 89 million pixels, or the
+    name of an embedded photo: "astronaut", "chelsea", "coffee" or "rocket". Its rotation and
+    colour profile are applied, and transparency is laid over white.
+
+    As ImageNet networks expect, the central 87.5% of the shorter side is kept. A photo that is
+    `size` pixels square already is left alone, so that what `save` wrote comes back as it was.
+    `size=None` keeps the whole photo.
+    """
+    size = None if size is None else as_count("size", size)
+    if path in PHOTOS:
+        (path,) = (DATA / "photos").glob(f"{path}.*")
+    with Path(path).expanduser().open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("error", Image.DecompressionBombWarning)
+        try:
+            photo = _as_shown(Image.open(file, formats=_FORMATS))
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise ValueError(f"{path} has over {Image.MAX_IMAGE_PIXELS:,} pixels.") from error
+        except Image.UnidentifiedImageError as error:
+            raise ValueError(f"{path} is not an image in {', '.join(_FORMATS)}.") from error
+        except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError) as error:
+            raise ValueError(f"{path} cannot be read as a photo: {error}") from error
+    if size is not None and photo.size != (size, size):
+        photo = _centre(photo, size)
+    return as_images(np.asarray(photo))[0]
+
+
+def save(path: str | Path, image: ArrayLike) -> None:
+    """Write one image as a PNG, rounded to 8 bits. Rounding can undo an attack, so judge again."""
+    if Path(path).suffix.lower() != ".png":
+        raise ValueError(f"{path} must end in .png: a lossy format would change the image.")
+    batch = as_images(image)
+    if len(batch) != 1:
+        raise ValueError(f"save writes one image, and was given {len(batch)}.")
+    with replacing(Path(path).expanduser()) as partial:
+        _as_photo(batch[0]).save(partial, "PNG")
+
+
+def to_8_bits(images: ArrayLike) -> np.ndarray:
+    """Return the images as they would come back from a PNG."""
+    return as_images(_levels(as_images(images)))
+
+
+def through_jpeg(images: ArrayLike, *, quality: int = 75) -> np.ndarray:
+    """Return the images as they would come back from a JPEG of this quality, from 1 to 100."""
+    if as_count("quality", quality) > 100:
+        raise ValueError(f"quality must be at most 100, not {quality}.")
+    pixels = as_images(images)
+    for image in pixels:
+        file = io.BytesIO()
+        _as_photo(image).save(file, "JPEG", quality=quality)
+        image[:] = np.asarray(Image.open(file)).reshape(image.shape) / np.float32(255)
+    return pixels
+
+
+def _levels(pixels: np.ndarray) -> np.ndarray:
+    return np.round(pixels * 255).astype(np.uint8)
+
+
+def _as_photo(image: np.ndarray) -> Image.Image:
+    if image.shape[2] not in (1, 3):
+        raise ValueError(f"An image must have 1 or 3 channels, not shape {image.shape}.")
+    return Image.fromarray(_levels(image[..., 0] if image.shape[2] == 1 else image))
+
+
+def _as_shown(photo: Image.Image) -> Image.Image:
+    photo, profile = ImageOps.exif_transpose(photo), photo.info.get("icc_profile")
+    if photo.mode.startswith("I;16"):  # converting would clip at 255, and not scale
+        photo = Image.fromarray(_levels(np.asarray(photo) / 65535))
+    if photo.mode in ("I", "F"):
+        raise ValueError("its 32-bit values have no agreed white. Save it with 8 or 16 bits")
+    alpha = photo.convert("RGBA").getchannel("A")
+    if profile:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
+        if mode == "RGB" or photo.mode.startswith(mode):  # viewers ignore a profile that misfits
+            target = ImageCms.createProfile("sRGB")
+            photo = ImageCms.buildTransform(source, target, mode, "RGB").apply(photo.convert(mode))
+    return Image.composite(photo.convert("RGB"), Image.new("RGB", photo.size, "white"), alpha)
+
+
+def _centre(photo: Image.Image, size: int) -> Image.Image:
+    """Resize and crop as torchvision does, but in one step, so a long strip costs no memory."""
+    shorter = round(size / 0.875)
+    scaled = np.array(photo.size) * shorter // min(photo.size)
+    corner, scale = np.round((scaled - size) / 2), photo.size / scaled
+    far = np.minimum((corner + size) * scale, photo.size)
+    return photo.resize((size, size), Image.Resampling.BILINEAR, (*corner * scale, *far))

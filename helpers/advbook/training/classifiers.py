@@ -1,0 +1,148 @@
+"""Train a classifier towards an objective, or in two rounds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from advbook import models
+from advbook.batching import batches, fitting_batch
+from advbook.inputs import as_images, as_labels
+from advbook.models import fitting
+from advbook.training.objectives import Adversarial, CrossEntropy, IntervalBounds, Objective
+
+
+def train_classifier(
+    model: keras.Model,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    objective: Objective | None = None,
+    epochs: int = 12,
+    batch_size: int = 128,
+    learning_rate: float = 2e-3,
+    seed: int = 0,
+    checkpoints: str | Path | None = None,
+    check: Callable[[], Any] | None = None,
+) -> fitting.History:
+    """Train a classifier in place, towards an `objective` (`CrossEntropy()` by default).
+
+    With a `checkpoints` folder, an interrupted run resumes when it is started again from the
+    same weights, data and settings. `check` is called after each epoch, and what it returns (plain
+    numbers, lists or dictionaries) is kept in the history.
+    """
+    pixels, targets = _examples(model, images, labels)
+    return _fit(
+        model,
+        objective or CrossEntropy(),
+        pixels,
+        targets,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        seed=seed,
+        checkpoints=checkpoints,
+        check=check,
+    )
+
+
+def distil(
+    model: keras.Model,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    temperature: float = 100.0,
+    **schedule: Any,
+) -> fitting.History:
+    """Defensive distillation: train at a `temperature`, then start again on the soft answers.
+
+    Used at temperature 1, the model's logits are then that many times too large. `schedule` holds
+    the settings of `train_classifier`, for each round.
+    """
+    start, objective = model.get_weights(), CrossEntropy(temperature)
+    first = train_classifier(model, images, labels, objective=objective, **schedule)
+    soft = softmax(models.logits(model, images) / temperature, axis=1)
+    model.set_weights(start)
+    return first + _fit(model, objective, as_images(images), soft, **schedule)
+
+
+def retrain_with_examples(
+    model: keras.Model, images: ArrayLike, labels: ArrayLike, *, epsilon: float, **schedule: Any
+) -> fitting.History:
+    """Train, add one FGSM example per image under its true label, and start again on both.
+
+    `schedule` holds the settings of `train_classifier`, for each round.
+    """
+    start, fgsm = model.get_weights(), Adversarial(epsilon, steps=1, random_start=False)
+    first = train_classifier(model, images, labels, **schedule)
+    pixels, targets = _examples(model, images, labels)
+    found = make_examples(model, pixels, labels, fgsm)
+    model.set_weights(start)
+    both = np.concatenate([pixels, found]), np.tile(targets, (2, 1))
+    return first + _fit(model, CrossEntropy(), *both, **schedule)
+
+
+def train_for_intervals(
+    model: keras.Model,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    epsilon: float,
+    clean_weight: float = 0.1,
+    **schedule: Any,
+) -> fitting.History:
+    """Train an untrained model towards `IntervalBounds`, from starting weights that suit it.
+
+    Each layer widens a box by the absolute sum of a unit's weights. From the usual start that is
+    so large that training silences most units, so each kernel after the first is scaled to make it
+    2. `schedule` holds the settings of `train_classifier`.
+    """
+    objective = IntervalBounds(epsilon, clean_weight)
+    for kernel in [weight for weight in model.trainable_weights if weight.ndim > 1][1:]:
+        kernel.assign(2 * kernel.shape[-1] * kernel / ops.sum(ops.abs(kernel)))
+    return train_classifier(model, images, labels, objective=objective, **schedule)
+
+
+def make_examples(
+    model: keras.Model, images: ArrayLike, labels: ArrayLike, attack: Adversarial
+) -> np.ndarray:
+    """Return the examples that `attack` would train on, at its full budget."""
+    pixels, targets = _examples(model, images, labels)
+    view = models.Logits(model, pixels.shape[1:])
+    step = fitting.Step(keras.random.SeedGenerator(0), 1.0)
+    for rows in batches(len(pixels), fitting_batch(pixels), "Making examples"):
+        found = attack.examples(view, ops.array(pixels[rows]), ops.array(targets[rows]), step)
+        pixels[rows] = ops.convert_to_numpy(found)
+    return pixels
+
+
+def _examples(
+    model: keras.Model, images: ArrayLike, labels: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    pixels = as_images(images)
+    classes = models.Logits(model, pixels.shape[1:]).classes
+    return pixels, np.eye(classes, dtype=np.float32)[as_labels(labels, len(pixels), classes)]
+
+
+def _fit(
+    model: keras.Model,
+    objective: Objective,
+    images: np.ndarray,
+    targets: np.ndarray,
+    **schedule: Any,
+) -> fitting.History:
+    view = models.Logits(model, images.shape[1:])
+    defaults = {"epochs": 12, "batch_size": 128, "learning_rate": 2e-3, "seed": 0}
+    return fitting.fit(
+        model,
+        lambda batch, targets, step: objective(view, batch, targets, step),
+        images,
+        targets,
+        **{"checkpoints": None, **defaults, **schedule},
+        loss_settings=repr(objective),
+    )
