@@ -60,6 +60,8 @@ def test_a_colour_profile_is_applied(tmp_path):
     swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
     Image.fromarray(PICTURE[..., ::-1]).save(tmp_path / "wide.png", icc_profile=swapped)
     np.testing.assert_allclose(levels(tmp_path / "wide.png"), PICTURE, atol=1.01)
+    stored = images.load(tmp_path / "wide.png", None, use_profile=False)
+    np.testing.assert_allclose(stored * 255, PICTURE[..., ::-1], atol=1e-4)
 
 
 def test_the_crop_is_that_of_resizing_and_then_cutting():

@@ -47,8 +47,9 @@ def paths(count: int | None = None) -> dict[Path, int]:
 def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Return the photos of `paths`, 224 pixels square, and their labels.
 
-    They are probably training images, so a network's accuracy on them flatters it.
+    They are probably training images, so a network's accuracy on them flatters it. Colour profiles
+    are ignored, as in torchvision's pipeline; applying them costs VGG16 one photo.
     """
     files = paths(count)
-    photos = np.array([images.load(path) for path in files], np.float32)
+    photos = np.array([images.load(path, use_profile=False) for path in files], np.float32)
     return photos.reshape(-1, 224, 224, 3), np.array(list(files.values()), np.int64)

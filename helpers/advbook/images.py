@@ -15,12 +15,12 @@ PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 
 
-def load(path: str | Path, size: int | None = 224) -> np.ndarray:
+def load(path: str | Path, size: int | None = 224, *, use_profile: bool = True) -> np.ndarray:
     """Return a photo as float32 RGB in [0, 1], of shape (size, size, 3).
 
     `path` is a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF file of at most 89 million pixels, or the
-    name of an embedded photo: "astronaut", "chelsea", "coffee" or "rocket". Its rotation and
-    colour profile are applied, and transparency is laid over white.
+    name of an embedded photo: "astronaut", "chelsea", "coffee" or "rocket". Its rotation is
+    applied, as is its colour profile if `use_profile`, and transparency is laid over white.
 
     As ImageNet networks expect, the central 87.5% of the shorter side is kept. A photo that is
     `size` pixels square already is left alone, so that what `save` wrote comes back as it was.
@@ -32,7 +32,7 @@ def load(path: str | Path, size: int | None = 224) -> np.ndarray:
     with Path(path).expanduser().open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         try:
-            photo = _as_shown(Image.open(file, formats=_FORMATS))
+            photo = _as_shown(Image.open(file, formats=_FORMATS), use_profile)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise ValueError(f"{path} has over {Image.MAX_IMAGE_PIXELS:,} pixels.") from error
         except Image.UnidentifiedImageError as error:
@@ -82,14 +82,14 @@ def _as_photo(image: np.ndarray) -> Image.Image:
     return Image.fromarray(_levels(image[..., 0] if image.shape[2] == 1 else image))
 
 
-def _as_shown(photo: Image.Image) -> Image.Image:
+def _as_shown(photo: Image.Image, use_profile: bool) -> Image.Image:
     photo, profile = ImageOps.exif_transpose(photo), photo.info.get("icc_profile")
     if photo.mode.startswith("I;16"):  # converting would clip at 255, and not scale
         photo = Image.fromarray(_levels(np.asarray(photo) / 65535))
     if photo.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no agreed white. Save it with 8 or 16 bits")
     alpha = photo.convert("RGBA").getchannel("A")
-    if profile:
+    if profile and use_profile:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
         if mode == "RGB" or photo.mode.startswith(mode):  # viewers ignore a profile that misfits

@@ -167,3 +167,8 @@ def test_the_substitute_attack_reaches_the_published_error_on_mnist(cnn):
     assert oracle.queries == 4800
     assert attacks.distance(found, images[150:]).max() <= 0.3 + 1e-6
     assert attacks.succeeded(cnn, found, labels[150:]).mean() >= 0.84
+
+
+def test_rounded_probabilities_are_read_as_probabilities():
+    answers = attacks.Oracle(lambda images: [[0.6, 0.3, 0.2]])(IMAGES[:1])
+    np.testing.assert_allclose(answers, np.log([[0.6, 0.3, 0.2]]))

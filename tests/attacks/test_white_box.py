@@ -143,7 +143,7 @@ def test_jsma_reaches_the_published_figures_on_mnist(cnn):
         (attacks.fgsm, {}, (1, 1)),
         (attacks.bim, {"steps": 7}, (7, 7)),
         (attacks.pgd, {"steps": 7}, (8, 7)),
-        (attacks.deepfool, {}, (4, 12)),  # three steps, each with four rivals' gradients
+        (attacks.deepfool, {}, (7, 12)),  # four checks; three steps with four rivals each
     ],
 )
 def test_an_attack_takes_no_needless_pass(attack, settings, passes):

@@ -59,7 +59,7 @@ def _as_answers(outputs: ArrayLike, count: int) -> np.ndarray:
             raise ValueError("The model returns one score per image. Return one per class.")
         return answers.reshape(count).astype(np.int64)
     answers, floats = answers.astype(np.float64), np.finfo(np.float32)
-    if (answers >= 0).all() and np.allclose(answers.sum(axis=1), 1, atol=0.01):
+    if (answers >= 0).all() and np.allclose(answers.sum(axis=1), 1, atol=0.2):  # maybe rounded
         answers = np.log(np.maximum(answers, floats.smallest_subnormal))
     # Log-probabilities may hold -inf, which stands for the lowest that float32 can tell apart.
     return np.nan_to_num(answers, neginf=np.log(floats.smallest_subnormal))

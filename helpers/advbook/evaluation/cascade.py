@@ -81,11 +81,8 @@ def audit(
         return np.mean([margins(batch, classes) > 0 for _ in range(draws)], axis=0)
 
     budget: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "batch_size": max(size // draws, 1)}
-    search: dict[str, Any] = {
-        **budget,
-        "seed": seed,
-        "stop_early": not random,
-    }  # the boundary is a coin toss
+    # For a random model, an example that only just succeeds is a coin toss.
+    search: dict[str, Any] = {**budget, "seed": seed, "stop_early": not random}
     apgd: Callable[..., np.ndarray] = partial(
         attacks.apgd, **search, steps=steps, candidates=candidates
     )
