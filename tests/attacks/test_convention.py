@@ -157,3 +157,4 @@ def test_no_pass_is_larger_than_the_batch(name):
             return MODEL(tf.identity(images))
 
     assert run(name, model, batch_size=5).shape == IMAGES.shape
+    assert run(name, model, labels=None, batch_size=5).shape == IMAGES.shape

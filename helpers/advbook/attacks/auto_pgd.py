@@ -41,7 +41,7 @@ def apgd(
     """
     if loss not in ("ce", "dlr"):
         raise ValueError(f"loss must be 'ce' or 'dlr', not {loss!r}.")
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, epsilon, rng = as_norm(norm), as_epsilon(epsilon, norm), as_generator(seed)
     restarts, size = as_count("restarts", restarts), fitting_batch(pixels, batch_size)
     candidates = min(as_count("candidates", candidates), network.classes - 1)

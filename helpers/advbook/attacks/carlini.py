@@ -45,7 +45,7 @@ def carlini_wagner(
         search_steps: Rounds of the search.
         steps: The most Adam steps in a round. An image leaves once its loss has settled.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, rounds = as_norm(norm), as_count("search_steps", search_steps)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     search = _Search(

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from advbook.attacks.loop import Loop, Reading
 from advbook.attacks.losses import lead, log_odds
 from advbook.attacks.network import finite
-from advbook.attacks.norms import PIXELS, unit
+from advbook.attacks.norms import PIXELS, feasible, unit
 from advbook.detectors import AdversarialVAE
 from advbook.inputs import as_count, as_labels, as_number
 
@@ -66,7 +66,7 @@ def evade(
         ahead = towards * lead(logits, labels) - _MARGIN
         fooled = ahead > 0
         if method == "joint":
-            gradient = _feasible(tape.gradient(joint, images), images)
+            gradient = feasible(tape.gradient(joint, images), images, tf)
         else:
             fool, hide = tape.gradient(gain, images), -tape.gradient(score, images)
             gradient = orthogonal_step(fool, hide, fooled, images)
@@ -92,12 +92,6 @@ def orthogonal_step(
 ) -> tf.Tensor:
     """Follow `hide` where an image is `fooled`, else `fool`, without moving along the other."""
     which = fooled[:, None, None, None]
-    follow = _feasible(tf.where(which, hide, fool), images)
+    follow = feasible(tf.where(which, hide, fool), images, tf)
     spare = unit(tf.where(follow != 0, tf.where(which, fool, hide), 0.0))
     return follow - tf.reduce_sum(follow * spare, PIXELS, keepdims=True) * spare
-
-
-def _feasible(gradient: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
-    """`norms.feasible`, for tensors."""
-    blocked = ((images <= 0) & (gradient < 0)) | ((images >= 1) & (gradient > 0))
-    return tf.where(blocked, 0.0, gradient)

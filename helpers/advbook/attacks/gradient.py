@@ -48,7 +48,7 @@ def pgd(
         seed: Seeds the random starts.
         batch_size: Bounds the working memory. By default 128, and fewer for large images.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     design = (norm, targeted, stop_early, keep_best, as_number("decay", decay))
     if design not in network.compiled:
         network.compiled[design] = _build_loop(network, *design)

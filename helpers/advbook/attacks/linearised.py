@@ -35,7 +35,7 @@ def deepfool(
         candidates: How many of the likeliest wrong classes to try. Each costs a gradient per step.
         overshoot: Each later step goes this much further than the boundary.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, steps = as_norm(norm), as_count("steps", steps)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     candidates, stretch = as_count("candidates", candidates), 1 + as_number("overshoot", overshoot)

@@ -77,7 +77,11 @@ def as_network(model: models.Classifier, image_shape: tuple[int, ...]) -> Networ
 
 
 def prepare(
-    model: models.Classifier, images: ArrayLike, labels: ArrayLike | None, targeted: bool
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    targeted: bool,
+    batch_size: int | None,
 ) -> tuple[Network, np.ndarray, np.ndarray]:
     """Check what every white-box attack is given. Without labels, the predictions stand in."""
     pixels = as_images(images)
@@ -85,7 +89,7 @@ def prepare(
     if labels is None:
         require_untargeted(targeted)
         labels = np.zeros(len(pixels), np.int64)
-        for rows in batches(len(pixels), fitting_batch(pixels), "Classifying"):
+        for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Classifying"):
             labels[rows] = network.logits(pixels[rows]).argmax(axis=1)
     return network, pixels, as_labels(labels, len(pixels), network.classes)
 

@@ -24,9 +24,10 @@ def per_image(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)[:, None, None, None]
 
 
-def feasible(direction: np.ndarray, images: np.ndarray) -> np.ndarray:
+def feasible(direction: Any, images: Any, xp: Any = np) -> Any:
     """Drop the parts that clipping would undo. Most of a digit is black, so they are large."""
-    return direction * ~(((images <= 0) & (direction < 0)) | ((images >= 1) & (direction > 0)))
+    blocked = ((images <= 0) & (direction < 0)) | ((images >= 1) & (direction > 0))
+    return xp.where(blocked, 0.0, direction)
 
 
 class Norm(ABC):

@@ -29,7 +29,7 @@ def gradient_step(
     That gradient shrinks with the model's confidence, so this hardly moves the images that the
     model is sure of. It is here to show why the other attacks normalise theirs.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, epsilon = as_norm(norm), as_epsilon(epsilon, norm)
     rate = as_number("step_size", step_size, positive=True) * (1 if targeted else -1)
     blind = np.zeros(len(pixels), bool)
@@ -52,7 +52,7 @@ def step_ll(
     batch_size: int | None = None,
 ) -> np.ndarray:
     """Take one FGSM step towards the wrong class that the model finds least likely."""
-    network, pixels, classes = prepare(model, images, labels, False)
+    network, pixels, classes = prepare(model, images, labels, False, batch_size)
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Classifying"):
         classes[rows] = ranked_rivals(network.logits(pixels[rows]), classes[rows])[:, -1]
     return fgsm(
@@ -73,7 +73,7 @@ def rfgsm(
     batch_size: int | None = None,
 ) -> np.ndarray:
     """R+FGSM: spend `random_share` of the budget on a random step, and the rest on FGSM."""
-    _, pixels, classes = prepare(model, images, labels, targeted)
+    _, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, epsilon, rng = as_norm(norm), as_epsilon(epsilon, norm), as_generator(seed)
     jump = as_share("random_share", random_share) * epsilon
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Random step"):

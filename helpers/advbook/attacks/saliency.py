@@ -30,7 +30,7 @@ def jsma(
         max_share: The share of an image's values (pixels times channels) that may change.
         darken: Set values to 0 instead, which suits images that are mostly bright.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted)
+    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     rounds = int(as_share("max_share", max_share) * np.prod(pixels.shape[1:])) // 2
     extreme, towards = 0.0 if darken else 1.0, 1 if targeted else -1
     blind = np.zeros(len(pixels), bool)

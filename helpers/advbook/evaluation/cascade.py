@@ -54,7 +54,7 @@ def audit(
         source: The classifier to transfer from. By default a small copy of `model` is trained on
             its answers for 1,200 images.
     """
-    network, pixels, truth = prepare(model, images, labels, False)
+    network, pixels, truth = prepare(model, images, labels, False, batch_size)
     if not len(pixels):
         raise ValueError("There are no images to audit.")
     ball, epsilon, shape = as_norm(norm), as_epsilon(epsilon, norm), pixels.shape[1:]
