@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -43,7 +44,9 @@ def epochs(monkeypatch):
     return started
 
 
-@pytest.mark.parametrize("run", [classifier_run, detector_run])
+@pytest.mark.parametrize(
+    "run", [classifier_run, partial(classifier_run, optimizer="soap"), detector_run]
+)
 def test_a_resumed_run_equals_an_unbroken_one(run, epochs, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(checkpoints=tmp_path)

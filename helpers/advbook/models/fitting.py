@@ -14,7 +14,10 @@ from keras import ops
 
 from advbook.batching import batches
 from advbook.inputs import as_count, as_number
+from advbook.models.soap import SOAP
 from advbook.storage import fingerprint, load_arrays, save_arrays
+
+OPTIMIZERS = {"adam": keras.optimizers.Adam, "soap": SOAP}
 
 
 class Step(NamedTuple):
@@ -72,11 +75,12 @@ def fit(
     seed: int,
     checkpoints: str | Path | None,
     weight_decay: float = 0.0,
+    optimizer: str = "adam",
     clip: float | None = None,
     loss_settings: object = None,
     check: Callable[[], Any] | None = None,
 ) -> History:
-    """Minimise `loss` with Adam. The rate rises over 5% of the steps, then falls along a cosine.
+    """Minimise `loss`. The rate rises over 5% of the steps, then falls along a cosine.
 
     `weight_decay` shrinks the kernels as in AdamW, and `clip` bounds the gradient's length.
     With a `checkpoints` folder, the whole state is saved after each epoch, under a name made
@@ -86,6 +90,8 @@ def fit(
     batch_size = as_count("batch_size", batch_size)
     learning_rate = as_number("learning_rate", learning_rate, positive=True)
     seed = as_count("seed", seed, minimum=0)
+    if optimizer not in OPTIMIZERS:
+        raise ValueError(f"Unknown optimizer {optimizer!r}. Choose from {', '.join(OPTIMIZERS)}.")
     if not len(images):
         raise ValueError("There are no images to train on.")
 
@@ -95,17 +101,18 @@ def fit(
         0.0, steps - warmup, warmup_target=learning_rate, warmup_steps=warmup
     )
     decay = as_number("weight_decay", weight_decay) or None
-    optimizer = keras.optimizers.Adam(schedule, weight_decay=decay, global_clipnorm=clip)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    stepper = OPTIMIZERS[optimizer](schedule, weight_decay=decay, global_clipnorm=clip)
+    stepper.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     trainer = _Trainer(network, loss, seed)
-    trainer.compile(optimizer)
-    optimizer.build(trainer.trainable_variables)
+    trainer.compile(stepper)
+    stepper.build(trainer.trainable_variables)
     # `variables`, unlike `weights`, includes the state of dropout's random generators.
-    state = [*network.variables, trainer.randomness.state, *optimizer.variables]
+    state = [*network.variables, trainer.randomness.state, *stepper.variables]
 
     history, path = History(), None
     if checkpoints is not None:
-        extras = [decay, clip] if decay or clip else []
+        extras: list[Any] = [decay, clip] if decay or clip else []
+        extras += [optimizer] if optimizer != "adam" else []
         settings = json.dumps([epochs, batch_size, learning_rate, seed, loss_settings, *extras])
         run = [np.frombuffer(settings.encode(), np.uint8), images, targets, *network.get_weights()]
         path = Path(checkpoints) / f"{fingerprint(run)[:16]}.safetensors"

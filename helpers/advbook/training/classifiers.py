@@ -27,12 +27,14 @@ def train_classifier(
     batch_size: int = 128,
     learning_rate: float = 2e-3,
     weight_decay: float = 0.0,
+    optimizer: str = "adam",
     seed: int = 0,
     checkpoints: str | Path | None = None,
     check: Callable[[], Any] | None = None,
 ) -> fitting.History:
     """Train a classifier in place, towards an `objective` (`CrossEntropy()` by default).
 
+    `optimizer` is "adam" or "soap", whose steps cost more and go further.
     With a `checkpoints` folder, an interrupted run resumes when it is started again from the
     same weights, data and settings. `check` is called after each epoch, and what it returns (plain
     numbers, lists or dictionaries) is kept in the history.
@@ -47,6 +49,7 @@ def train_classifier(
         batch_size=batch_size,
         learning_rate=learning_rate,
         weight_decay=weight_decay,
+        optimizer=optimizer,
         seed=seed,
         checkpoints=checkpoints,
         check=check,

@@ -1,6 +1,7 @@
 """Train a PixelCNN."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -18,26 +19,38 @@ def train_pixelcnn(
     batch_size: int = 32,
     learning_rate: float = 2e-3,
     weight_decay: float = 0.0,
+    optimizer: str = "adam",
     seed: int = 0,
     checkpoints: str | Path | None = None,
 ) -> fitting.History:
     """Train in place, by maximum likelihood, and keep the images' scores for `p_values`.
 
     The history's losses are bits per dimension. With a `checkpoints` folder, a run resumes.
+    `optimizer="soap"`, with a `learning_rate` near 6e-3, learns photos much sooner than "adam".
     """
-    pixels = pixelcnn.levels(images) / TOP
-    history = fitting.fit(
+    history = maximise_likelihood(
         pixelcnn,
-        lambda batch, *_: ops.mean(pixelcnn.bits(batch), axis=(1, 2)),
-        pixels,
-        np.zeros(len(pixels), np.float32),
+        images,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
         weight_decay=weight_decay,
-        clip=1.0,
+        optimizer=optimizer,
         seed=seed,
         checkpoints=checkpoints,
     )
-    pixelcnn.reference = pixelcnn.bits_per_dim(pixels, batch_size=500).astype(np.float32)
+    pixelcnn.reference = pixelcnn.bits_per_dim(images).astype(np.float32)
     return history
+
+
+def maximise_likelihood(pixelcnn: PixelCNN, images: ArrayLike, **schedule: Any) -> fitting.History:
+    """Train the weights alone. `schedule` holds the settings of `fitting.fit`."""
+    pixels = pixelcnn.levels(images) / TOP
+    return fitting.fit(
+        pixelcnn,
+        lambda batch, *_: ops.mean(pixelcnn.bits(batch), axis=(1, 2)),
+        pixels,
+        np.zeros(len(pixels), np.float32),
+        clip=1.0,
+        **schedule,
+    )
