@@ -61,7 +61,7 @@ def measure(title: str, pixelcnn: PixelCNN, reach: int, batch: int) -> dict[str,
 if __name__ == "__main__":
     cases = [
         ("28 × 28 grey", zoo.load("fashion_mnist/pixelcnn"), EPSILON_DEFEND["fashion_mnist"]),
-        ("32 × 32 colour", PixelCNN((32, 32, 3)), 16),
+        ("32 × 32 colour", zoo.load("cifar10/pixelcnn"), EPSILON_DEFEND["cifar10"]),
     ]
     rows = [measure(*case, batch) for case in cases for batch in (1, 64, 128)]
     publish("purifier", rows, f"TensorFlow {version('tensorflow')}")

@@ -15,10 +15,13 @@ from advbook.zoo.shelf import WEIGHTS
 
 
 @pytest.mark.parametrize("name", zoo.names())
-def test_the_shipped_file_does_what_its_card_says(name):
+def test_the_shipped_file_does_what_its_card_says(name, needs):
     card, model, recipe = zoo.card(name), zoo.load(name), RECIPES[name]
     assert card["recipe"] == dataclasses.asdict(recipe)
-    images, labels = datasets.load(recipe.dataset, "sample", 1000)
+    if recipe.dataset == "cifar10":
+        needs("cifar10")
+    split = "test" if recipe.dataset == "cifar10" else "sample"
+    images, labels = datasets.load(recipe.dataset, split, 1000)
     if "bits_per_dim" in card:
         bits = model.bits_per_dim(images[:300])
         assert abs(bits.mean() - card["bits_per_dim"]) < 3 * card["deviation"] / 300**0.5

@@ -57,6 +57,37 @@ def image_rows(
     return figure
 
 
+def tableau(panels: Mapping[str, ArrayLike], columns: int = 8) -> Figure:
+    """Draw titled pictures in a grid. One with no channel axis is a map, on a scale of its own."""
+    rows = -(-len(panels) // columns)
+    lines = 1 + max(title.count("\n") for title in panels)
+    size = (8, rows * (8 / columns + 0.16 * lines))
+    figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False)
+    for ax in grid.flat:
+        ax.set_axis_off()
+    for ax, (title, picture) in zip(grid.flat, panels.items(), strict=False):
+        ax.imshow(picture, cmap="viridis")
+        ax.set_title(title, fontsize=8 if columns > 5 else None, pad=3, parse_math=False)
+    return figure
+
+
+def mosaic(patches: ArrayLike, columns: int = 8) -> np.ndarray:
+    """Join patches into one picture, with white lines between. Each is stretched to its range."""
+    values = np.asarray(patches, np.float32)
+    values = values - values.min(axis=(1, 2, 3), keepdims=True)
+    peaks = values.max(axis=(1, 2, 3), keepdims=True)
+    margins = [(0, -len(values) % columns), (0, 1), (0, 1), (0, 0)]
+    tiles = np.pad(values / np.where(peaks > 0, peaks, 1), margins, constant_values=1)
+    rows = [np.hstack(list(row)) for row in np.split(tiles, len(tiles) // columns)]
+    return np.vstack(rows)[:-1, :-1]
+
+
+def overlay(image: ArrayLike, heat: ArrayLike) -> np.ndarray:
+    """Lay a map in [0, 1], of the image's size, over a grey copy of it. Yellow is high."""
+    grey = as_images(image)[0].mean(axis=2, keepdims=True)
+    return 0.45 * grey + 0.55 * plt.get_cmap("viridis")(np.asarray(heat))[..., :3]
+
+
 def signed(changes: ArrayLike) -> np.ndarray:
     """Turn perturbations into pictures, each stretched to its own largest change.
 
@@ -138,6 +169,23 @@ def rate_bars(
     ax.bar_label(bars, [f"{estimate.value:.0%}" for estimate in rates.values()], padding=2)
     ax.set(ylabel=ylabel, ylim=(0, 1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def rate_dots(series: Mapping[str, Mapping[str, Estimate]], *, xlabel: str) -> Axes:
+    """Give each name a row, with a dot and a 95% interval from every series."""
+    names = list(next(iter(series.values())))
+    _, ax = plt.subplots(figsize=(7.5, 1 + 0.25 * len(names)))
+    for index, (label, rates) in enumerate(series.items()):
+        values, errors = _with_errors((rates[name] for name in names), "x").values()
+        places = np.arange(len(names)) + 0.6 * ((index + 0.5) / len(series) - 0.5)
+        style = _series(index, "marker")
+        ax.errorbar(values, places, xerr=errors, linestyle="", label=label, **style)
+    ax.set_yticks(range(len(names)), names)
+    ax.set(xlabel=xlabel, xlim=(-0.02, 1), ylim=(len(names) - 0.5, -0.5))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(axis="y", color="0.92")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.4, 1), ncols=2)
     return ax
 
 

@@ -37,7 +37,7 @@ def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
     table, kept = stored.TABLES[name], stored.load(name)
     needs(table.dataset)
     assert {len(outcomes) for outcomes in kept.values()} == {table.count}
-    # The chapter recomputes all five attacks. These cuts keep twenty tables quick.
+    # The chapter recomputes all five attacks. These cuts keep forty tables quick.
     if isinstance(table, pixeldefend.Aware):
         fresh = dataclasses.replace(table, queries=1).run(count=8)
         del fresh["Square"]
@@ -60,7 +60,12 @@ def test_the_strongest_attack_is_taken_per_image_and_knowing_more_never_hurts(da
         assert (np.diff(stages, axis=0) <= 0).all()
 
 
-def test_the_fashion_mnist_models_hold_their_targets():
-    assert zoo.card("fashion_mnist/pixelcnn")["bits_per_dim"] <= 2.85
-    assert zoo.card("fashion_mnist/resnet")["clean_accuracy"] >= 0.92
-    assert comparison.unaware("fashion_mnist", 25)["ResNet + PD"]["BIM"].mean() >= 0.65
+@pytest.mark.parametrize(
+    ("dataset", "bits", "clean", "purified"),
+    [("fashion_mnist", 2.85, 0.92, 0.65), ("cifar10", 3.35, 0.89, 0.35)],
+)
+def test_the_models_hold_their_targets(dataset, bits, clean, purified):
+    assert zoo.card(f"{dataset}/pixelcnn")["bits_per_dim"] <= bits
+    assert zoo.card(f"{dataset}/resnet")["clean_accuracy"] >= clean
+    rows = comparison.unaware(dataset, EPSILON_ATTACK[dataset])
+    assert rows["ResNet + PD"]["BIM"].mean() >= purified

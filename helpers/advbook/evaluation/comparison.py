@@ -7,22 +7,53 @@ import numpy as np
 import pandas as pd
 
 from advbook.evaluation import stored
-from advbook.evaluation.intervals import rate
-from advbook.evaluation.pixeldefend import ATTACKS, aware_name, pipelines
-from advbook.zoo.recipes import EPSILON_ATTACK
+from advbook.evaluation.intervals import Estimate, rate
+from advbook.evaluation.pixeldefend import (
+    ATTACKS,
+    BUDGETS,
+    REACHES,
+    THRESHOLDS,
+    Front,
+    aware_name,
+    pipelines,
+)
+from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
 
 Cells = dict[str, dict[str, np.ndarray]]  # by pipeline and column, which images are right
 
 
+def reaches(dataset: str) -> dict[str, list[Estimate]]:
+    """Return the ResNet's accuracy on validation images at each of `REACHES`, by attack."""
+    table = stored.load(f"{dataset}/pixeldefend/reach")
+    keys = {"no attack": ("clean", 0)} | {f"BIM, ε = {e}": ("BIM", e) for e in BUDGETS[dataset]}
+    return {
+        name: [rate(table[Front(reach=reach).row(*key)]) for reach in REACHES[dataset]]
+        for name, key in keys.items()
+    }
+
+
+def thresholds(dataset: str) -> Cells:
+    """Return the adaptive purifier's outcomes on validation images at each of `THRESHOLDS`."""
+    table, rows = stored.load(f"{dataset}/pixeldefend/threshold"), {}
+    for bits in THRESHOLDS[dataset]:
+        front = Front(reach=EPSILON_DEFEND[dataset], threshold=bits)
+        cells = _outcomes(table, front, EPSILON_ATTACK[dataset])
+        rows[f"under {bits} bits"] = {name: cells[name] for name in ("clean", "strongest")}
+    return rows
+
+
 def unaware(dataset: str, levels: int) -> Cells:
     """Return the outcomes with no attack, under each of the paper's, and under the strongest."""
-    rows = {}
-    for title, (classifier, front) in pipelines(dataset).items():
-        table = stored.load(f"{dataset}/pixeldefend/unaware-{classifier}")
-        cells = {"clean": table[front.row()]}
-        cells |= {attack: table[front.row(attack, levels)] for attack in ATTACKS}
-        rows[title] = cells | {"strongest": np.all(list(cells.values()), axis=0)}
-    return rows
+    return {
+        title: _outcomes(stored.load(f"{dataset}/pixeldefend/unaware-{classifier}"), front, levels)
+        for title, (classifier, front) in pipelines(dataset).items()
+    }
+
+
+def _outcomes(table: dict[str, np.ndarray], front: Front, levels: int) -> dict[str, np.ndarray]:
+    cells = {"clean": table[front.row()]}
+    cells |= {attack: table[front.row(attack, levels)] for attack in ATTACKS}
+    return cells | {"strongest": np.all(list(cells.values()), axis=0)}
 
 
 def aware(dataset: str) -> Cells:
@@ -33,6 +64,15 @@ def aware(dataset: str) -> Cells:
         standing = earlier[title]["strongest"][: len(table.pop("clean"))]
         rows[title] = {"unaware": standing} | {k: standing & v for k, v in table.items()}
     return rows
+
+
+def knowledge(dataset: str) -> dict[str, dict[str, Estimate]]:
+    """Return each pipeline's accuracy before and after the attacks that know it."""
+    columns, rows = {"ignores the defence": "unaware", "knows it": "Square"}, aware(dataset)
+    return {
+        f"attacker {name}": {title: rate(row[column]) for title, row in rows.items()}
+        for name, column in columns.items()
+    }
 
 
 def frame(rows: Mapping[str, Mapping[str, np.ndarray]]) -> pd.DataFrame:

@@ -13,12 +13,15 @@ from advbook.models.mixture import TOP
 from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
 
 ATTACKS = ("random", "FGSM", "BIM", "DeepFool", "C&W")
-BUDGETS = {"fashion_mnist": (8, 25)}
-SQUEEZED_BITS = {"fashion_mnist": 3}
+BUDGETS = {"fashion_mnist": (8, 25), "cifar10": (2, 8, 16)}
+SQUEEZED_BITS = {"fashion_mnist": 3, "cifar10": 5}
 # Adaptive PixelDefend's bits per dimension: the best of the candidates, on validation images.
-THRESHOLD = {"fashion_mnist": 3.5}
-REACHES = {"fashion_mnist": (0, 8, 16, 24, 32, 48, 64, 96)}
-THRESHOLDS = {"fashion_mnist": (0.0, 2.0, 2.5, 3.0, 3.5, 4.0, 5.0)}
+THRESHOLD = {"fashion_mnist": 3.5, "cifar10": 3.5}
+REACHES = {"fashion_mnist": (0, 8, 16, 24, 32, 48, 64, 96), "cifar10": (0, 4, 8, 12, 16, 24, 32)}
+THRESHOLDS = {
+    "fashion_mnist": (0.0, 2.0, 2.5, 3.0, 3.5, 4.0, 5.0),
+    "cifar10": (0.0, 3.0, 3.5, 4.0, 4.5, 5.0),
+}
 
 _load = cache(zoo.load)  # the same object each time, so that nothing is compiled twice
 _memory: dict[object, dict[bytes, Any]] = {}

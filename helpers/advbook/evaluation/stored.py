@@ -28,6 +28,7 @@ TABLES: dict[
         for name in ("adversarial-pgd", "interval-bounds")
     },
     **pixeldefend.tables("fashion_mnist"),
+    **pixeldefend.tables("cifar10"),
 }
 
 

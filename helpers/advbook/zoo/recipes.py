@@ -1,6 +1,6 @@
 """The settings behind every shipped model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -42,6 +42,15 @@ class AugmentedRecipe(ClassifierRecipe):
     learning_rate: float = 4e-3
     weight_decay: float = 0.15
     shift: int = 4
+    optimizer: str = "adam"
+
+
+@dataclass(frozen=True)
+class RestartedRecipe(AugmentedRecipe):
+    """A classifier whose training ends with a warm restart: a second round, at a lower rate."""
+
+    later_epochs: int = 3
+    later_rate: float = 4e-3
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,7 @@ class ImitatorRecipe:
     batch_size: int = 32
     learning_rate: float = 2e-3
     seed: int = 0
+    optimizer: str = "adam"
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,7 @@ class PixelCNNRecipe:
     learning_rate: float = 3e-3
     weight_decay: float = 0.02
     seed: int = 0
+    optimizer: str = "adam"
 
 
 Recipe = ClassifierRecipe | DetectorRecipe | ImitatorRecipe | PixelCNNRecipe
@@ -132,42 +143,33 @@ RECIPES |= {
 
 
 # In levels: the paper's main budget, and the purifier's reach, chosen on validation images.
-EPSILON_ATTACK = {"fashion_mnist": 25}
-EPSILON_DEFEND = {"fashion_mnist": 48}
+EPSILON_ATTACK = {"fashion_mnist": 25, "cifar10": 8}
+EPSILON_DEFEND = {"fashion_mnist": 48, "cifar10": 24}
 
 
 def _pixeldefend(
-    dataset: str, size: str, epochs: dict[str, int], *, count: int | None, **shared: Any
+    dataset: str, changes: dict[str, dict[str, Any]], *, steps: int, count: int, **shared: Any
 ) -> dict[str, Recipe]:
-    """Return the classifiers that PixelDefend is compared with, and what depends on it."""
+    """Return the classifiers that PixelDefend is compared with, and what depends on it.
+
+    `shared` holds settings of all the classifiers, and `changes` those of each model.
+    """
     attack, defend = EPSILON_ATTACK[dataset] / 255, EPSILON_DEFEND[dataset] / 255
-    bim = {"epsilon": attack, "steps": 7, "random_start": False, "ramp": 0.1}
-    designs: dict[str, tuple[str, str, dict[str, Any]]] = {
-        "resnet": ("resnet", "CrossEntropy", {}),
-        "vgg": ("vgg", "CrossEntropy", {}),
-        "label-smoothing": ("resnet", "LabelSmoothing", {"smoothing": 0.1}),
-        "adversarial-fgsm": ("resnet", "RandomFGSM", {"sigma": attack}),
-        "adversarial-bim": ("resnet", "Adversarial", bim),
-    }
-    recipes: dict[str, Recipe] = {
-        name: AugmentedRecipe(dataset, size + network, method, settings, epochs[name], **shared)
-        for name, (network, method, settings) in designs.items()
-    }
+    bim = {"epsilon": attack, "steps": steps, "random_start": False, "ramp": 0.1}
+    fgsm: dict[str, Any] = {"method": "RandomFGSM", "settings": {"sigma": attack}}
     pairs: dict[str, Any] = {"epsilon_attack": attack, "epsilon_defend": defend, "count": count}
-    # Starting from the plain ResNet did no better on validation images.
-    recipes["purified"] = PurifiedRecipe(
-        dataset,
-        size + "resnet",
-        "RandomFGSM",
-        {"sigma": attack},
-        epochs["purified"],
-        learning_rate=2e-3,
-        start="adversarial-fgsm",
-        **pairs,
-        **shared,
-    )
-    recipes["imitator"] = ImitatorRecipe(dataset, epochs=epochs["imitator"], **pairs)
-    return {f"{dataset}/{name}": recipe for name, recipe in recipes.items()}
+    plain = AugmentedRecipe(dataset, "narrow-resnet", **shared)
+    recipes: dict[str, Recipe] = {
+        "resnet": plain,
+        "vgg": replace(plain, architecture="narrow-vgg"),
+        "label-smoothing": replace(plain, method="LabelSmoothing", settings={"smoothing": 0.1}),
+        "adversarial-fgsm": replace(plain, **fgsm),
+        "adversarial-bim": replace(plain, method="Adversarial", settings=bim),
+        # Starting from the plain ResNet did no better on Fashion-MNIST's validation images.
+        "purified": PurifiedRecipe(**vars(plain) | fgsm, start="adversarial-fgsm", **pairs),
+        "imitator": ImitatorRecipe(dataset, **pairs),
+    }
+    return {f"{dataset}/{name}": replace(each, **changes[name]) for name, each in recipes.items()}
 
 
 RECIPES["fashion_mnist/pixelcnn"] = PixelCNNRecipe(
@@ -175,10 +177,38 @@ RECIPES["fashion_mnist/pixelcnn"] = PixelCNNRecipe(
 )
 RECIPES |= _pixeldefend(
     "fashion_mnist",
-    "narrow-",
-    {"resnet": 12, "vgg": 8, "label-smoothing": 10, "adversarial-fgsm": 10, "adversarial-bim": 5}
-    | {"purified": 4, "imitator": 3},
+    {
+        "resnet": {"epochs": 12},
+        "vgg": {"epochs": 8},
+        "label-smoothing": {"epochs": 10},
+        "adversarial-fgsm": {"epochs": 10},
+        "adversarial-bim": {"epochs": 5},
+        "purified": {"epochs": 4, "learning_rate": 2e-3},
+        "imitator": {"epochs": 3},
+    },
+    steps=7,
     count=12000,
     shift=1,
     batch_size=128,
 )
+RECIPES["cifar10/pixelcnn"] = PixelCNNRecipe(
+    "cifar10", width=48, blocks=6, epochs=3, batch_size=8, learning_rate=6e-3, optimizer="soap"
+)
+RECIPES |= _pixeldefend(
+    "cifar10",
+    {
+        "resnet": {"epochs": 7, "architecture": "resnet"},
+        "vgg": {"epochs": 4},
+        "label-smoothing": {"epochs": 4},
+        "adversarial-fgsm": {"epochs": 8},
+        "adversarial-bim": {"epochs": 4},
+        "purified": {"epochs": 3, "learning_rate": 3e-3, "count": 10000},
+        "imitator": {"epochs": 2, "learning_rate": 4e-3, "optimizer": "soap"},
+    },
+    steps=4,
+    count=6000,
+    shift=2,
+    learning_rate=1e-2,
+    optimizer="soap",
+)
+RECIPES["cifar10/resnet"] = RestartedRecipe(**vars(RECIPES["cifar10/resnet"]))

@@ -16,6 +16,7 @@ from advbook.models.classifiers import ARCHITECTURES
 from advbook.models.fitting import History
 from advbook.storage import save_arrays
 from advbook.training.classifiers import make_examples
+from advbook.training.density import maximise_likelihood
 from advbook.zoo import shelf
 from advbook.zoo.recipes import (
     AugmentedRecipe,
@@ -25,6 +26,7 @@ from advbook.zoo.recipes import (
     PixelCNNRecipe,
     PurifiedRecipe,
     Recipe,
+    RestartedRecipe,
 )
 
 
@@ -68,6 +70,11 @@ def _train_classifier(
         if isinstance(recipe, AugmentedRecipe):
             objective = training.Augmented(objective, recipe.shift)
         history = training.train_classifier(model, images, labels, objective=objective, **schedule)
+        if isinstance(recipe, RestartedRecipe):
+            _round_to_half(model)
+            later = {"epochs": recipe.later_epochs, "learning_rate": recipe.later_rate}
+            schedule |= later | {"seed": recipe.seed + 1, "objective": objective}
+            history += training.train_classifier(model, images, labels, **schedule)
     else:
         history = method(model, images, labels, **recipe.settings, **schedule)
     _round_to_half(model)
@@ -123,11 +130,11 @@ def _train_pixelcnn(
     images, _ = datasets.load(recipe.dataset, "train")
     sizes = {key: getattr(recipe, key) for key in ("width", "blocks", "components", "seed")}
     pixelcnn = models.PixelCNN(images.shape[1:], **sizes)
-    history = training.train_pixelcnn(pixelcnn, images, **schedule)
+    history = maximise_likelihood(pixelcnn, images, **schedule)
     _round_to_half(pixelcnn)
-    pixelcnn.reference = pixelcnn.bits_per_dim(images, batch_size=500).astype(np.float32)
+    pixelcnn.reference = pixelcnn.bits_per_dim(images, batch_size=_bulk()).astype(np.float32)
     pixelcnn.to_file(path)
-    bits = pixelcnn.bits_per_dim(datasets.load(recipe.dataset, "test")[0], batch_size=500)
+    bits = pixelcnn.bits_per_dim(datasets.load(recipe.dataset, "test")[0], batch_size=_bulk())
     return history, {"test_images": len(bits), "bits_per_dim": bits.mean(), "deviation": bits.std()}
 
 

@@ -23,7 +23,7 @@ def train(
     Train in the order of `names()`.
     """
     path, recipe = shelf.locate(name, folder), RECIPES[name]
-    keys = ("epochs", "batch_size", "learning_rate", "weight_decay", "seed")
+    keys = ("epochs", "batch_size", "learning_rate", "weight_decay", "optimizer", "seed")
     schedule = {key: value for key, value in vars(recipe).items() if key in keys}
     schedule["checkpoints"] = checkpoints
     history, results = trainers.train(recipe, schedule, Path(folder), path)
