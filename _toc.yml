@@ -18,6 +18,10 @@ parts:
     chapters:
       - file: book/pixeldefend/detection
       - file: book/pixeldefend/fashion_mnist
+      - file: book/pixeldefend/cifar10
+  - caption: Visualisation
+    chapters:
+      - file: book/visualization/feature_maps
   - caption: Reference
     chapters:
       - file: book/reference/parameters

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from advbook import datasets, imagenet, models, zoo
+from advbook import datasets, imagenet, images, models, zoo
 from advbook.zoo import hub
 
 
@@ -26,6 +26,15 @@ def test_class_names_are_in_the_networks_order():
     names = imagenet.class_names()
     assert len(names) == 1000
     assert [names[n] for n in (9, 208, 892)] == ["ostrich", "Labrador retriever", "wall clock"]
+
+
+def test_a_photo_is_found_by_its_class_or_else_by_its_path(needs):
+    needs("imagenet_sample")
+    path, label = next(iter(imagenet.paths(1).items()))
+    for name in (imagenet.class_names()[label], path):
+        np.testing.assert_array_equal(imagenet.photo(name), images.load(path))
+    with pytest.raises(ValueError, match="no photo of 'tench'"):
+        imagenet.photo("tench")
 
 
 def test_a_photo_is_downloaded_checked_and_kept(needs, monkeypatch, tmp_path):

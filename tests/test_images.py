@@ -124,3 +124,15 @@ def test_a_bad_file_is_named(damage, message, tmp_path):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=rf"bad\.png {message}"):
         images.load(path)
+
+
+def test_a_folder_gives_its_photos_and_nothing_else(tmp_path):
+    kept = [tmp_path / "b.JPG", tmp_path / "été" / "a.png"]
+    strays = [".DS_Store", "._b.JPG", "notes.txt", ".thumbnails/c.png", "folder.png/list.csv"]
+    for path in [*kept, *(tmp_path / name for name in strays)]:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    assert images.find(tmp_path) == kept
+    for name in ("folder.png", "missing"):
+        with pytest.raises(ValueError, match=f"{name} is not a folder with photos"):
+            images.find(tmp_path / name)

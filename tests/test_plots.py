@@ -44,3 +44,9 @@ def test_error_bars_span_the_interval():
 def test_bars_are_labelled_with_their_rate():
     ax = plots.rate_bars({"a": evaluation.share(0.25, 8)}, ylabel="y")
     assert (ax.patches[0].get_height(), ax.texts[0].get_text()) == (0.25, "25%")
+
+
+def test_a_mosaic_stretches_each_patch_and_fills_the_last_row_with_white():
+    patches = np.reshape([-3, -1, 5, 9, 2, 2], (3, 1, 2, 1))
+    expected = [[0, 1, 1, 0, 1], [1, 1, 1, 1, 1], [0, 0, 1, 1, 1]]
+    np.testing.assert_array_equal(plots.mosaic(patches, columns=2)[..., 0], expected)

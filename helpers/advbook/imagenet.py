@@ -29,19 +29,21 @@ def paths(count: int | None = None) -> dict[Path, int]:
     They are kept in `imagenet_sample` under `ADVBOOK_DATA`, or else in the user's cache, and are
     downloaded if they are missing or fail their SHA-256.
     """
-    rows = list(csv.DictReader((DATA / "imagenet" / "photos.csv").read_text().splitlines()))
+    rows = _index()
     if count is not None and as_count("count", count, minimum=0) > len(rows):
         raise ValueError(f"count is {count}, but the sample has {len(rows)} photos.")
-    root = Path(os.environ.get("ADVBOOK_DATA") or pooch.os_cache("advbook")).expanduser()
-    folder = root / "imagenet_sample"
-    store = pooch.create(folder, _ADDRESS, registry={row["file"]: row["sha256"] for row in rows})
-    try:
-        return {Path(store.fetch(row["file"])): int(row["class_index"]) for row in rows[:count]}
-    except OSError as error:
-        raise DownloadError(
-            f"Could not download the ImageNet sample ({error}). Save its photos, from {_ADDRESS}, "
-            f"in {folder}."
-        ) from error
+    return {_fetch(row): int(row["class_index"]) for row in rows[:count]}
+
+
+def photo(name: str | Path) -> np.ndarray:
+    """Return the sample's photo of a class ("Labrador retriever"), or else `images.load(name)`."""
+    names = class_names()
+    for row in _index():
+        if names[int(row["class_index"])] == name and not Path(name).is_file():
+            return images.load(_fetch(row))
+    if name in names and not Path(name).is_file():
+        raise ValueError(f"The sample covers 300 of the classes, and has no photo of {name!r}.")
+    return images.load(name)
 
 
 def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -53,3 +55,20 @@ def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     files = paths(count)
     photos = np.array([images.load(path, use_profile=False) for path in files], np.float32)
     return photos.reshape(-1, 224, 224, 3), np.array(list(files.values()), np.int64)
+
+
+def _index() -> list[dict[str, str]]:
+    return list(csv.DictReader((DATA / "imagenet" / "photos.csv").read_text().splitlines()))
+
+
+def _fetch(row: dict[str, str]) -> Path:
+    root = Path(os.environ.get("ADVBOOK_DATA") or pooch.os_cache("advbook")).expanduser()
+    folder = root / "imagenet_sample"
+    store = pooch.create(folder, _ADDRESS, registry={row["file"]: row["sha256"]})
+    try:
+        return Path(store.fetch(row["file"]))
+    except OSError as error:
+        raise DownloadError(
+            f"Could not download the ImageNet sample ({error}). Save its photos, from {_ADDRESS}, "
+            f"in {folder}."
+        ) from error

@@ -44,6 +44,22 @@ def load(path: str | Path, size: int | None = 224, *, use_profile: bool = True) 
     return as_images(np.asarray(photo))[0]
 
 
+def find(folder: str | Path) -> list[Path]:
+    """Return the photos in a folder and its subfolders, by suffix, without hidden files."""
+    root = Path(folder).expanduser()
+    suffixes = {key for key, name in Image.registered_extensions().items() if name in _FORMATS}
+    found = [
+        path
+        for path in sorted(root.rglob("*"))
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    ]
+    if not found:
+        raise ValueError(f"{folder} is not a folder with photos in {', '.join(_FORMATS)}.")
+    return found
+
+
 def save(path: str | Path, image: ArrayLike) -> None:
     """Write one image as a PNG, rounded to 8 bits. Rounding can undo an attack, so judge again."""
     if Path(path).suffix.lower() != ".png":

@@ -9,7 +9,10 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from advbook.datasets import DownloadError
 from advbook.models import vgg
 
-PRETRAINED = {"imagenet/vgg16": ("timm/vgg16.tv_in1k", vgg.VGG16)}
+PRETRAINED = {
+    "imagenet/vgg11": ("timm/vgg11.tv_in1k", vgg.VGG11),
+    "imagenet/vgg16": ("timm/vgg16.tv_in1k", vgg.VGG16),
+}
 FILE = "model.safetensors"
 
 

@@ -36,8 +36,8 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
     `settings` are the recipe's values that the caller relies on, such as `latent_dim=50`. It is
     an error if the weights were trained with others.
 
-    "imagenet/vgg16" is not shipped. Its 528 MB come from Hugging Face (`timm/vgg16.tv_in1k`), or
-    from a `folder` that holds that repository's model.safetensors.
+    "imagenet/vgg16" and "imagenet/vgg11" are not shipped. Each takes over 500 MB from Hugging Face
+    (`timm/vgg16.tv_in1k`, `timm/vgg11.tv_in1k`), or from a `folder` with that model.safetensors.
     """
     if name in hub.PRETRAINED:
         return hub.load(name, folder, **settings)
