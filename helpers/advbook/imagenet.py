@@ -38,12 +38,12 @@ def paths(count: int | None = None) -> dict[Path, int]:
 def photo(name: str | Path) -> np.ndarray:
     """Return the sample's photo of a class ("Labrador retriever"), or else `images.load(name)`."""
     names = class_names()
+    if name not in names or Path(name).is_file():
+        return images.load(name)
     for row in _index():
-        if names[int(row["class_index"])] == name and not Path(name).is_file():
+        if names[int(row["class_index"])] == name:
             return images.load(_fetch(row))
-    if name in names and not Path(name).is_file():
-        raise ValueError(f"The sample covers 300 of the classes, and has no photo of {name!r}.")
-    return images.load(name)
+    raise ValueError(f"The sample covers 300 of the classes, and has no photo of {name!r}.")
 
 
 def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
