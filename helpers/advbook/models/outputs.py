@@ -61,14 +61,20 @@ class Logits:
         return ops.cast(outputs, "float32")
 
 
+def producer(values: Any) -> Any:
+    """Return the TensorFlow operation that computed these values, or None outside a graph."""
+    op = getattr(values, "op", None)
+    while op is not None and op.type in ("Identity", "Cast"):
+        op = op.inputs[0].op
+    return op
+
+
 def _invert_softmax(probabilities: Any) -> Any:
     """Return logits: the softmax's input where a TensorFlow graph shows it, else logarithms.
 
     Logarithms cannot recover a probability that has underflowed to 0, or its gradient.
     """
-    op = getattr(probabilities, "op", None)
-    while op is not None and op.type in ("Identity", "Cast"):
-        op = op.inputs[0].op
+    op = producer(probabilities)
     if op is not None and op.type == "RealDiv" and op.inputs[1].shape[1:] == (1,):
         op = op.inputs[0].op  # exp(z) / sum(exp(z)), written out
     if op is not None and op.type in ("Softmax", "Exp"):

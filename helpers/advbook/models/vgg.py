@@ -54,8 +54,9 @@ def vgg(blocks: Sequence[Sequence[int]] = VGG16) -> keras.Model:
     )
 
 
-def read_weights(model: keras.Model, path: str | Path) -> None:
-    """Fill a `vgg` from timm's model.safetensors, whose tensors are named after its layers."""
+def from_file(blocks: Sequence[Sequence[int]], path: str | Path) -> keras.Model:
+    """Read a `vgg` from timm's model.safetensors, whose tensors are named after its layers."""
+    model = vgg(blocks)
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             for layer in model.layers:
@@ -69,3 +70,4 @@ def read_weights(model: keras.Model, path: str | Path) -> None:
                     layer.bias.assign(file.get_tensor(f"{key}.bias"))
     except (safetensors.SafetensorError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or holds another network: {error}") from error
+    return model
