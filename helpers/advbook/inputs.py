@@ -101,6 +101,18 @@ def as_count(name: str, value: object, *, minimum: int = 1) -> int:
     raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def as_list(name: str, value: object) -> list[str]:
+    """Return the items of a list, or of text such as "a, b" or "[1, 2]", each as text."""
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return [str(item) for item in value]
+    text = str(value).strip()
+    text = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+    items = [item.strip() for item in text.split(",")] if text else []
+    if "" in items:
+        raise ValueError(f"{name} has an empty item between its commas: {value!r}.")
+    return [item[1:-1] if item[0] + item[-1] in ("''", '""') else item for item in items]
+
+
 def as_generator(seed: object) -> np.random.Generator:
     """Return the random generator of a whole-number seed."""
     return np.random.default_rng(as_count("seed", seed, minimum=0))
