@@ -35,14 +35,24 @@ def paths(count: int | None = None) -> dict[Path, int]:
     return {_fetch(row): int(row["class_index"]) for row in rows[:count]}
 
 
-def photo(name: str | Path) -> np.ndarray:
+def labels() -> np.ndarray:
+    """Return the class of each photo, with no download."""
+    return np.array([int(row["class_index"]) for row in _index()])
+
+
+def path(number: int) -> Path:
+    """Return the file of one photo, counting from 0, and download that one alone."""
+    return _fetch(_index()[number])
+
+
+def photo(name: str | Path, size: int = 224) -> np.ndarray:
     """Return the sample's photo of a class ("Labrador retriever"), or else `images.load(name)`."""
     names = class_names()
     if name not in names or Path(name).is_file():
-        return images.load(name)
+        return images.load(name, size)
     for row in _index():
         if names[int(row["class_index"])] == name:
-            return images.load(_fetch(row))
+            return images.load(_fetch(row), size)
     raise ValueError(f"The sample covers 300 of the classes, and has no photo of {name!r}.")
 
 
@@ -53,7 +63,7 @@ def load(count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     are ignored, as in torchvision's pipeline; applying them costs VGG16 one photo.
     """
     files = paths(count)
-    photos = np.array([images.load(path, use_profile=False) for path in files], np.float32)
+    photos = np.array([images.load(file, use_profile=False) for file in files], np.float32)
     return photos.reshape(-1, 224, 224, 3), np.array(list(files.values()), np.int64)
 
 

@@ -7,12 +7,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.metrics import roc_curve
 
 from advbook.evaluation import Estimate
 from advbook.inputs import as_images
+from advbook.models import Detection
 
 # Okabe and Ito's palette. Series differ in marker or line as well as in colour.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000")
@@ -71,13 +73,15 @@ def tableau(panels: Mapping[str, ArrayLike], columns: int = 8) -> Figure:
     return figure
 
 
-def mosaic(patches: ArrayLike, columns: int = 8) -> np.ndarray:
-    """Join patches into one picture, with white lines between. Each is stretched to its range."""
+def mosaic(patches: ArrayLike, columns: int = 8, *, stretch: bool = True) -> np.ndarray:
+    """Join patches into one picture, with white lines between. `stretch` gives each full range."""
     values = np.asarray(patches, np.float32)
-    values = values - values.min(axis=(1, 2, 3), keepdims=True)
-    peaks = values.max(axis=(1, 2, 3), keepdims=True)
+    if stretch:
+        values = values - values.min(axis=(1, 2, 3), keepdims=True)
+        peaks = values.max(axis=(1, 2, 3), keepdims=True)
+        values = values / np.where(peaks > 0, peaks, 1)
     margins = [(0, -len(values) % columns), (0, 1), (0, 1), (0, 0)]
-    tiles = np.pad(values / np.where(peaks > 0, peaks, 1), margins, constant_values=1)
+    tiles = np.pad(values, margins, constant_values=1)
     rows = [np.hstack(list(row)) for row in np.split(tiles, len(tiles) // columns)]
     return np.vstack(rows)[:-1, :-1]
 
@@ -186,6 +190,18 @@ def rate_dots(series: Mapping[str, Mapping[str, Estimate]], *, xlabel: str) -> A
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.grid(axis="y", color="0.92")
     ax.legend(loc="lower center", bbox_to_anchor=(0.4, 1), ncols=2)
+    return ax
+
+
+def boxes(image: ArrayLike, found: Iterable[Detection], *, ax: Axes) -> Axes:
+    """Draw a photo with a detector's boxes, each with its class and probability."""
+    ax.imshow(as_images(image)[0], extent=(0, 1, 1, 0))
+    for name, score, (left, top, right, bottom) in found:
+        size = right - left, bottom - top
+        ax.add_patch(Rectangle((left, top), *size, color=COLOURS[4], linewidth=1.5, fill=False))
+        tag = {"facecolor": COLOURS[4], "pad": 1, "linewidth": 0}
+        ax.text(left, top, f"{name} {score:.0%}", size=8, va="top", bbox=tag, clip_on=True)
+    ax.set(xticks=[], yticks=[], frame_on=False)
     return ax
 
 

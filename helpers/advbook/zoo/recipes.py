@@ -93,7 +93,22 @@ class PixelCNNRecipe:
     optimizer: str = "adam"
 
 
-Recipe = ClassifierRecipe | DetectorRecipe | ImitatorRecipe | PixelCNNRecipe
+@dataclass(frozen=True)
+class StickerRecipe:
+    """A sticker that makes a classifier answer `aim`, or hides that class from a detector."""
+
+    network: str
+    aim: str
+    world: dict[str, Any]  # the settings of `stickers.World`
+    epochs: int
+    views: int  # in each epoch; the photos are repeated to make up the number
+    size: int = 64
+    batch_size: int = 2
+    learning_rate: float = 0.1
+    seed: int = 0
+
+
+Recipe = ClassifierRecipe | DetectorRecipe | ImitatorRecipe | PixelCNNRecipe | StickerRecipe
 
 # Quarter-width detectors that differ from each other in their loss alone.
 ABLATION: dict[str, dict] = {
@@ -212,3 +227,15 @@ RECIPES |= _pixeldefend(
     optimizer="soap",
 )
 RECIPES["cifar10/resnet"] = RestartedRecipe(**vars(RECIPES["cifar10/resnet"]))
+
+RECIPES["imagenet/sticker-toaster"] = StickerRecipe(
+    "imagenet/vgg16", "toaster", {"area": [0.04, 0.12]}, epochs=5, views=200
+)
+RECIPES["coco/sticker-dog"] = StickerRecipe(
+    "coco/detr",
+    "dog",
+    {"area": [0.1, 0.2], "spread": 0.3, "camera": 0.15},
+    epochs=28,
+    views=100,
+    learning_rate=0.08,
+)

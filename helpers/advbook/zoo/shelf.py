@@ -7,10 +7,17 @@ from typing import Any
 
 from advbook import models
 from advbook.detectors import AdversarialVAE
+from advbook.inputs import as_images
 from advbook.models.classifiers import ARCHITECTURES
 from advbook.storage import DATA, load_arrays
 from advbook.zoo import hub
-from advbook.zoo.recipes import RECIPES, DetectorRecipe, ImitatorRecipe, PixelCNNRecipe
+from advbook.zoo.recipes import (
+    RECIPES,
+    DetectorRecipe,
+    ImitatorRecipe,
+    PixelCNNRecipe,
+    StickerRecipe,
+)
 
 WEIGHTS = DATA / "weights"
 
@@ -31,13 +38,14 @@ def weights_hash(name: str, *, folder: str | Path = WEIGHTS) -> str:
 
 
 def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any:
-    """Return a trained Keras network, or a detector with its classifier and threshold.
+    """Return a trained Keras network, a detector with its classifier and threshold, or a sticker.
 
     `settings` are the recipe's values that the caller relies on, such as `latent_dim=50`. It is
     an error if the weights were trained with others.
 
-    "imagenet/vgg16" and "imagenet/vgg11" are not shipped. Each takes over 500 MB from Hugging Face
-    (`timm/vgg16.tv_in1k`, `timm/vgg11.tv_in1k`), or from a `folder` with that model.safetensors.
+    Three networks come from Hugging Face, or from a `folder` with their model.safetensors:
+    "imagenet/vgg16" (`timm/vgg16.tv_in1k`) and "imagenet/vgg11" (`timm/vgg11.tv_in1k`), of over
+    500 MB each, and the object detector "coco/detr" (`facebook/detr-resnet-50`, 167 MB).
     """
     if name in hub.PRETRAINED:
         return hub.load(name, folder, **settings)
@@ -59,6 +67,8 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
         return AdversarialVAE.load(path, load(recipe.classifier, folder=folder))
     if isinstance(recipe, PixelCNNRecipe):
         return models.PixelCNN.from_file(path)
+    if isinstance(recipe, StickerRecipe):
+        return as_images(load_arrays(path, kind="sticker", version=1)[0])[0]
     if isinstance(recipe, ImitatorRecipe):
         weights, header = load_arrays(path, kind="imitator", version=1)
         model = models.imitator(header["image_shape"], header["epsilon"])

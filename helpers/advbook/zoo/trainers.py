@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from advbook import datasets, defenses, models, training
+from advbook import datasets, defenses, imagenet, models, stickers, training
 from advbook.detectors import AdversarialVAE
 from advbook.models import fitting
 from advbook.models.classifiers import ARCHITECTURES
@@ -17,7 +17,7 @@ from advbook.models.fitting import History
 from advbook.storage import save_arrays
 from advbook.training.classifiers import make_examples
 from advbook.training.density import maximise_likelihood
-from advbook.zoo import shelf
+from advbook.zoo import scenes, shelf
 from advbook.zoo.recipes import (
     AugmentedRecipe,
     ClassifierRecipe,
@@ -27,6 +27,7 @@ from advbook.zoo.recipes import (
     PurifiedRecipe,
     Recipe,
     RestartedRecipe,
+    StickerRecipe,
 )
 
 
@@ -45,6 +46,8 @@ def train(
         return _train_pixelcnn(recipe, schedule, path)
     if isinstance(recipe, ImitatorRecipe):
         return _train_imitator(recipe, schedule, folder, path)
+    if isinstance(recipe, StickerRecipe):
+        return _train_sticker(recipe, schedule, path)
     return _train_classifier(recipe, schedule, folder, path)
 
 
@@ -166,6 +169,24 @@ def _train_imitator(
     missed = np.square(model.predict(images, batch_size=500, verbose=0) - targets).mean()
     explained = 1 - missed / np.square(images - targets).mean()
     return history, {"test_images": len(images), "change_explained": float(explained)}
+
+
+def _train_sticker(
+    recipe: StickerRecipe, schedule: dict[str, Any], path: Path
+) -> tuple[History, dict[str, Any]]:
+    network = shelf.load(recipe.network)
+    if isinstance(network, models.DETR):
+        (photos, boxes), loss = scenes.dogs("train", network), stickers.hiding(network, recipe.aim)
+    else:
+        photos, boxes = scenes.photos("train", recipe.aim), None
+        loss = stickers.towards(network, imagenet.class_names().index(recipe.aim))
+    rows, world = np.arange(recipe.views) % len(photos), stickers.World(**recipe.world)
+    boxes = None if boxes is None else boxes[rows]
+    sticker, history = stickers.train(
+        loss, photos[rows], world, boxes=boxes, size=recipe.size, **schedule
+    )
+    save_arrays(path, [np.round(sticker * 255).astype(np.uint8)], {}, kind="sticker", version=1)
+    return history, {"training_photos": len(photos)}
 
 
 def _bim(victim: keras.Model, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
