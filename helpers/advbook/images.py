@@ -1,5 +1,6 @@
 """Photos in and out: as a viewer shows them, and without loss."""
 
+import glob
 import io
 import warnings
 from pathlib import Path
@@ -46,18 +47,20 @@ def load(path: str | Path, size: int | None = 224, *, use_profile: bool = True) 
 
 def find(folder: str | Path) -> list[Path]:
     """Return the photos in a folder and its subfolders, by suffix, without hidden files."""
-    root = Path(folder).expanduser()
-    suffixes = {key for key, name in Image.registered_extensions().items() if name in _FORMATS}
-    found = [
-        path
-        for path in sorted(root.rglob("*"))
-        if path.suffix.lower() in suffixes
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    ]
-    if not found:
+    if not (found := list(filter(is_photo, visible(folder)))):
         raise ValueError(f"{folder} is not a folder with photos in {', '.join(_FORMATS)}.")
     return found
+
+
+def visible(folder: str | Path) -> list[Path]:
+    """Return the files under a folder, through links too, but none that is hidden."""
+    paths = glob.glob("**", root_dir=(root := Path(folder).expanduser()), recursive=True)  # noqa: PTH207
+    return sorted(root / path for path in paths if not (root / path).is_dir())
+
+
+def is_photo(path: Path) -> bool:
+    """Say whether a file's suffix is that of a format which `load` reads."""
+    return Image.registered_extensions().get(path.suffix.lower()) in _FORMATS
 
 
 def save(path: str | Path, image: ArrayLike) -> None:

@@ -83,6 +83,17 @@ def substitute_rounds(
         pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])
 
 
+class _Shifted(keras.Model):
+    """A Keras model, so that the attack on it is compiled once."""
+
+    def __init__(self, view: models.Classifier) -> None:
+        super().__init__(name="shifted")
+        self.view, self.built = view, True
+
+    def call(self, batch: Any) -> Any:
+        return sum(self.view(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
+
+
 def transfer(
     source: models.Classifier,
     images: ArrayLike,
@@ -100,11 +111,10 @@ def transfer(
     does not lean on how the source's pooling grid happens to lie.
     """
     pixels = as_images(images)
-    view = as_network(source, pixels.shape[1:])
-
-    def shifted(batch: Any) -> Any:
-        return sum(view(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
-
+    network = as_network(source, pixels.shape[1:])
+    if "shifted" not in network.compiled:
+        network.compiled["shifted"] = _Shifted(network)
+    shifted = network.compiled["shifted"]
     if labels is None and not targeted:
         labels = models.predict(source, pixels, batch_size=batch_size)
     settings: dict[str, Any] = {"steps": steps, "targeted": targeted, "batch_size": batch_size}

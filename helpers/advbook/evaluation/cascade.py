@@ -3,22 +3,23 @@
 import math
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook import attacks, models
+from advbook import attacks, defenses, models
 from advbook.attacks.losses import margin
-from advbook.attacks.network import prepare
+from advbook.attacks.network import as_network, prepare
 from advbook.attacks.norms import as_norm
 from advbook.batching import batches, fitting_batch
 from advbook.evaluation import symptoms
 from advbook.evaluation.report import Report
 from advbook.inputs import as_count, as_epsilon
 
-_PROBED = 100  # images for the checks behind the warnings
+PROBED = 100  # images for the checks behind the warnings
+_Attack = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def audit(
@@ -39,8 +40,9 @@ def audit(
     """Measure accuracy under the worst of several attacks, image by image.
 
     The attacks are APGD with cross-entropy, APGD with targeted DLR, transfer and Square. If the
-    model has steps with no gradient, both APGDs also run through `attacks.BPDA`. An image that is
-    wrong to begin with counts as an error. The result is an upper bound on the true robustness.
+    model has steps with no gradient, both APGDs also run through `attacks.BPDA`, and adaptive
+    PixelDefend also meets `attacks.stay_likely`. An image that is wrong to begin with counts as an
+    error. The result is an upper bound on the true robustness.
 
     A random model is attacked through `attacks.Averaged`. Each image keeps the example that fooled
     it in most draws, and all are judged on fresh randomness at the end.
@@ -52,109 +54,165 @@ def audit(
         queries: Square's budget for each image. For a random model, each draw counts.
         draws: Runs that a random model is averaged over.
         source: The classifier to transfer from. By default a small copy of `model` is trained on
-            its answers for 1,200 images.
+            its answers for 1,200 images, or fewer if they are larger than 64 x 64.
     """
-    network, pixels, truth = prepare(model, images, labels, False, batch_size)
-    if not len(pixels):
-        raise ValueError("There are no images to audit.")
-    ball, epsilon, shape = as_norm(norm), as_epsilon(epsilon, norm), pixels.shape[1:]
-    for name, count in {"steps": steps, "candidates": candidates, "queries": queries}.items():
-        as_count(name, count)
-    seed, size = as_count("seed", seed, minimum=0), fitting_batch(pixels, batch_size)
-    draws = as_count("draws", draws)
-    random = symptoms.is_random(network, pixels[:size])
-    draws = draws if random else 1
+    _, pixels, truth = prepare(model, images, labels, False, batch_size)
+    effort = {"steps": steps, "candidates": candidates, "queries": queries, "draws": draws}
+    cascade = Cascade(model, pixels, truth, epsilon, norm, effort, source, seed, batch_size)
+    best, standing = cascade.run(pixels, truth, cascade.epsilon)
+    rows = np.flatnonzero(standing["Square"])[:PROBED]
+    notes = cascade.warnings(standing, pixels[rows], truth[rows])
+    return Report(cascade.epsilon, norm, best, standing, notes)
 
-    def margins(batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        parts = batches(len(batch), size, "Judging")
-        return np.concatenate([margin(network.logits(batch[r]), classes[r], False) for r in parts])
 
-    def wrong(batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        return attacks.succeeded(model, batch, classes, batch_size=size)
+class Cascade:
+    """The attacks of `audit`, fitted to a model once so that they can run on batch after batch.
 
-    def attacked(view: models.Classifier) -> models.Classifier:
-        return attacks.Averaged(view, shape, draws=draws) if random else view
+    The first of `pixels` serve to probe the model, and to train the copy for transfer.
+    """
 
-    def error_rate(batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        if not random:
-            return wrong(batch, classes).astype(float)
-        return np.mean([margins(batch, classes) > 0 for _ in range(draws)], axis=0)
+    def __init__(
+        self,
+        model: models.Classifier,
+        pixels: np.ndarray,
+        truth: np.ndarray,
+        epsilon: float,
+        norm: str,
+        effort: dict[str, int],
+        source: models.Classifier | None,
+        seed: int,
+        batch_size: int | None,
+    ) -> None:
+        if not len(pixels):
+            raise ValueError("There are no images to audit.")
+        self.model, self.source, self.shape = model, source, pixels.shape[1:]
+        self.norm, self.ball, self.epsilon = norm, as_norm(norm), as_epsilon(epsilon, norm)
+        self.effort = {name: as_count(name, count) for name, count in effort.items()}
+        self.seed, self.size = as_count("seed", seed, minimum=0), fitting_batch(pixels, batch_size)
+        self.network, self.seeds = as_network(model, self.shape), pixels[:300]
+        self.random = symptoms.is_random(self.network, pixels[: self.size])
+        self.draws = self.effort["draws"] if self.random else 1
 
-    budget: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "batch_size": max(size // draws, 1)}
-    # For a random model, an example that only just succeeds is a coin toss.
-    search: dict[str, Any] = {**budget, "seed": seed, "stop_early": not random}
-    apgd: Callable[..., np.ndarray] = partial(
-        attacks.apgd, **search, steps=steps, candidates=candidates
-    )
+        probed = pixels[:PROBED], truth[:PROBED]
+        self.saturated = (self._margins(*probed) < -symptoms.UNDERFLOW).mean()
+        self.bpda, self.direct = attacks.BPDA(model, self.shape), self._steadied(model)
+        self.blind = symptoms.blind_share(self.network, *probed, self.size)
+        self.views = {"": self.direct} if self.blind < 1 else {}
+        if self.bpda.bridged:
+            self.views[" with BPDA"] = self._steadied(self.bpda)
 
-    def transfer(batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        copy = source
-        if copy is None:
-            step = epsilon / math.prod(shape) ** (1 / ball.order)
-            settings: dict[str, Any] = {
-                "queries": 1200,
-                "rounds": 3,
-                "seed": seed,
-                "batch_size": size,
-            }
-            *_, (_, copy) = attacks.substitute_rounds(
-                network.logits, pixels[:300], step_size=step, **settings
-            )
-        return attacks.transfer(copy, batch, classes, **budget)
-
-    bpda, direct = attacks.BPDA(model, shape), attacked(model)
-    blind = symptoms.blind_share(network, pixels[:_PROBED], truth[:_PROBED], size)
-    views = {"": direct} if blind < 1 else {}
-    if bpda.bridged:
-        views[" with BPDA"] = attacked(bpda)
-    stages: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
-        f"APGD-{loss.upper()}{how}": partial(apgd, view, loss=loss)
-        for loss in ("ce", "dlr")
-        for how, view in views.items()
-    }
-    stages["transfer"] = transfer
-    stages["Square"] = partial(
-        attacks.square,
-        direct if random else network.logits,
-        queries=max(queries // draws, 1),
-        horizon=max(2 * queries // draws, 2000),  # as in AutoAttack, squares stay large for longer
-        **search,
-    )
-
-    best, errors = pixels.copy(), error_rate(pixels, truth)
-    author = np.zeros(len(pixels), int)  # the stage whose example is kept; 0 for the clean image
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The gradient was zero")  # the report says so itself
+    def run(
+        self, pixels: np.ndarray, truth: np.ndarray, epsilon: float
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return each image's worst case, and which images stand after each attack."""
+        stages, best, errors = self._stages(epsilon), pixels.copy(), self._error_rate(pixels, truth)
+        author = np.zeros(len(pixels), int)  # the stage whose example is kept; 0 for none
         for stage, attack in enumerate(stages.values(), 1):
             rows = np.flatnonzero(errors < 1)
             if not rows.size or epsilon == 0:
                 break
-            found = ball.confine(attack(pixels[rows], truth[rows]), pixels[rows], epsilon)
-            rates = error_rate(found, truth[rows])
+            found = _quietly(attack, pixels[rows], truth[rows])
+            found = self.ball.confine(found, pixels[rows], epsilon)
+            rates = self._error_rate(found, truth[rows])
             kept = (rates > errors[rows]) | (author[rows] == 0) & (rates == errors[rows])
             best[rows[kept]], errors[rows[kept]] = found[kept], rates[kept]
             author[rows[kept]] = stage
-
-        before, after = wrong(pixels, truth), wrong(best, truth)
-        standing = {
+        before, after = self._wrong(pixels, truth), self._wrong(best, truth)
+        return best, {
             name: ~np.where((author > 0) & (author <= stage), after, before)
             for stage, name in enumerate(["clean", *stages])
         }
-        rows = np.flatnonzero(standing["Square"])[:_PROBED]
-        huge = symptoms.huge_budget(epsilon, ball, shape)
-        unmoved = 0.0
-        if rows.size and views and huge > epsilon > 0:
-            found = apgd([*views.values()][-1], pixels[rows], truth[rows], epsilon=huge)
-            unmoved = 1 - wrong(found, truth[rows]).mean()
 
-    notes = symptoms.describe(
-        probabilities=network.view.from_probabilities,
-        saturated=(margins(pixels[:_PROBED], truth[:_PROBED]) < -symptoms.UNDERFLOW).mean(),
-        blind=blind,
-        bridged=bpda.bridged,
-        draws=draws if random else 0,
-        standing=standing,
-        huge=huge,
-        unmoved=unmoved,
-    )
-    return Report(epsilon, norm, best, standing, notes)
+    def warnings(
+        self, standing: dict[str, np.ndarray], survivors: np.ndarray, truth: np.ndarray
+    ) -> list[str]:
+        """Describe the model's symptoms, after trying a huge budget on some `survivors`."""
+        huge, unmoved = symptoms.huge_budget(self.epsilon, self.ball, self.shape), 0.0
+        if len(survivors) and self.views and huge > self.epsilon > 0:
+            attack = self._stages(huge)[f"APGD-CE{[*self.views][-1]}"]
+            unmoved = 1 - self._wrong(_quietly(attack, survivors, truth), truth).mean()
+        return symptoms.describe(
+            probabilities=self.network.view.from_probabilities,
+            saturated=self.saturated,
+            blind=self.blind,
+            bridged=self.bpda.bridged,
+            draws=self.draws if self.random else 0,
+            standing=standing,
+            huge=huge,
+            unmoved=unmoved,
+        )
+
+    def _stages(self, epsilon: float) -> dict[str, _Attack]:
+        size, model, queries = max(self.size // self.draws, 1), self.model, self.effort["queries"]
+        budget: dict[str, Any] = {"epsilon": epsilon, "norm": self.norm, "batch_size": size}
+        # For a random model, an example that only just succeeds is a coin toss.
+        search: dict[str, Any] = {**budget, "seed": self.seed, "stop_early": not self.random}
+        climb: dict[str, Any] = search | {
+            name: self.effort[name] for name in ("steps", "candidates")
+        }
+        stages: dict[str, _Attack] = {
+            f"APGD-{loss.upper()}{how}": partial(attacks.apgd, view, loss=loss, **climb)
+            for loss in ("ce", "dlr")
+            for how, view in self.views.items()
+        }
+        if isinstance(model, defenses.Purified) and model.threshold is not None:
+            stages["bypass"] = partial(
+                attacks.stay_likely,
+                model.classifier,
+                pixelcnn=model.pixelcnn,
+                threshold=model.threshold,
+                epsilon=self._spread(epsilon),
+                steps=self.effort["steps"],
+            )
+        stages["transfer"] = lambda *batch: attacks.transfer(self._copy, *batch, **budget)
+        stages["Square"] = partial(
+            attacks.square,
+            self.direct if self.random else self.network.logits,
+            queries=max(queries // self.draws, 1),
+            horizon=max(2 * queries // self.draws, 2000),  # as in AutoAttack, squares shrink late
+            **search,
+        )
+        return stages
+
+    @cached_property
+    def _copy(self) -> models.Classifier:
+        if self.source is not None:
+            return self.source
+        queries = min(max(2**24 // math.prod(self.shape), 32), 1200)
+        *_, (_, copy) = attacks.substitute_rounds(
+            self.network.logits,
+            self.seeds[: queries // 4],
+            step_size=self._spread(self.epsilon),
+            queries=queries,
+            rounds=3,
+            seed=self.seed,
+            batch_size=self.size,
+        )
+        return copy
+
+    def _spread(self, epsilon: float) -> float:
+        """Return the change to each value, if the budget is spread evenly."""
+        return epsilon / math.prod(self.shape) ** (1 / self.ball.order)
+
+    def _steadied(self, view: models.Classifier) -> models.Classifier:
+        return attacks.Averaged(view, self.shape, draws=self.draws) if self.random else view
+
+    def _margins(self, batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        parts = batches(len(batch), self.size, "Judging")
+        return np.concatenate(
+            [margin(self.network.logits(batch[r]), classes[r], False) for r in parts]
+        )
+
+    def _wrong(self, batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return attacks.succeeded(self.model, batch, classes, batch_size=self.size)
+
+    def _error_rate(self, batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        if not self.random:
+            return self._wrong(batch, classes).astype(float)
+        return np.mean([self._margins(batch, classes) > 0 for _ in range(self.draws)], axis=0)
+
+
+def _quietly(attack: _Attack, pixels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The gradient was zero")  # the report says so itself
+        return attack(pixels, truth)

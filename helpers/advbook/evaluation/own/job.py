@@ -1,0 +1,188 @@
+"""Run the audit a part at a time, keeping each part's outcome on disk until all are done."""
+
+import hashlib
+import json
+import platform
+import shutil
+import sys
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from advbook import attacks, models
+from advbook.batching import batches, fitting_batch
+from advbook.evaluation.cascade import Cascade
+from advbook.evaluation.intervals import rate
+from advbook.evaluation.own import sanity
+from advbook.evaluation.own.data import digest, number_classes, open_data
+from advbook.evaluation.own.findings import Findings
+from advbook.evaluation.own.model import Adapted, Scaling, open_model
+from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
+from advbook.storage import load_arrays, save_arrays
+
+GALLERY = 8
+_SHARES = (0, 0.25, 0.5, 1, 2)  # of epsilon
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to audit and how. The reference page on parameters explains each."""
+
+    model_path: str | Path
+    data_path: str | Path
+    epsilon: float
+    norm: str = "linf"
+    input_range: Any = "0, 1"
+    mean: Any = "0"
+    std: Any = "1"
+    colours: str = "rgb"
+    class_names: Any = ""
+    image_size: Any = ""
+    crop: bool = False
+    count: int = 0
+    steps: int = 100
+    queries: int = 5000
+    min_robust_accuracy: float = 0.0
+    seed: int = 0
+
+
+class Job:
+    """Opens and checks a model and its data. It stops if clean accuracy is near chance.
+
+    Attributes:
+        class_names: The model's classes, in the order of its outputs.
+        key: A hash of the model, the images and the settings. Only the same job resumes.
+        gallery: After `run`, the first images that were broken: their row in the findings, the
+            image, its adversarial example and the answer to that.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = s = settings
+        as_number("epsilon", as_epsilon(s.epsilon, s.norm), positive=True)
+        as_share("min_robust_accuracy", s.min_robust_accuracy)
+        model_path, data_path = (Path(path).expanduser() for path in (s.model_path, s.data_path))
+        saved = open_model(model_path)
+        self.data = open_data(data_path, _sized(saved.image_shape, s.image_size), s.crop)
+        # Shuffled, so that the first images and any subset are a fair sample of all classes.
+        order = as_generator(s.seed).permutation(len(self.data.names))
+        self.rows = order[: as_count("count", s.count, minimum=0) or None]
+        self.size = 2 * fitting_batch(self.data.read(self.rows[:1]))
+        self.first = self.data.read(self.rows[: max(self.size, 64)])
+        scaling = Scaling(s.input_range, s.mean, s.std, s.colours)
+        self.model = Adapted(saved, scaling, self.first)
+        self.class_names, labels = number_classes(self.data, s.class_names, self.model.classes)
+        self.labels, self.gallery = labels[self.rows], list[tuple[int, Any, Any, int]]()
+
+        pixels, oracle, answers = hashlib.sha256(), attacks.Oracle(self.model), []
+        for part in batches(len(self.rows), self.size, "Classifying"):
+            batch = self.data.read(self.rows[part])
+            pixels.update(batch.tobytes() + self.labels[part].tobytes())
+            answers.append(oracle(batch).argmax(axis=1))
+        self.answers = np.concatenate(answers)
+        hints = sanity.better_settings(
+            saved, scaling, self.first, self.labels[: len(self.first)], self.class_names
+        )
+        if sanity.near_chance(self.answers, self.labels, len(self.class_names)):
+            raise ValueError(
+                f"Clean accuracy is {rate(self.answers == self.labels)}, near chance when all "
+                "classes count alike, so an audit would mean nothing. The likely causes: "
+                "input_range, mean, std or colours is not as in training; the classes are in "
+                "another order (set class_names); or the model is untrained. " + " ".join(hints)
+            )
+        self.notes = [f"{hint} Check which the model was trained with." for hint in hints]
+        if skipped := self.data.skipped:
+            self.notes.append(
+                f"Files that are not photos in a class's folder were left out ({len(skipped)}): "
+                + ", ".join(skipped[:5])
+            )
+        # Names and not paths, since a report is for passing on.
+        shown = replace(s, model_path=model_path.resolve().name, data_path=data_path.resolve().name)
+        self.record = json.loads(json.dumps(asdict(shown), default=str))
+        self.record |= {"model_sha256": digest(model_path), "images_sha256": pixels.hexdigest()}
+        del self.record["class_names"]  # the findings list them
+        self.record["image_size"] = list(self.first.shape[1:3])
+        work = [self.record | {"min_robust_accuracy": 0}, _versions()]
+        self.key = hashlib.sha256(json.dumps(work).encode()).hexdigest()[:12]
+
+    def run(self, checkpoints: str | Path = ".checkpoints") -> Findings:
+        """Attack every image. After an interruption, the same job goes on from the last part."""
+        s, folder = self.settings, Path(checkpoints) / f"audit-{self.key}"
+        effort = {"steps": s.steps, "queries": s.queries, "candidates": 9, "draws": 20}
+        labels = self.labels[: len(self.first)]
+        cascade = Cascade(
+            self.model, self.first, labels, s.epsilon, s.norm, effort, None, s.seed, None
+        )
+        budgets = [s.epsilon * share for share in _SHARES]
+        budgets[-1] = min(budgets[-1], 1.0) if s.norm == "linf" else budgets[-1]
+        parts, self.gallery = [], []
+        # papermill keeps a notebook's stderr to itself, and the original leads to the terminal.
+        with tqdm(desc="Auditing", total=len(self.rows), unit="image", file=sys.__stderr__) as bar:
+            for start in range(0, len(self.rows), self.size):
+                path = folder / f"{start}.safetensors"
+                if not path.exists():
+                    self._attack(cascade, start, budgets, path)
+                (flags, withstood, *shown), header = load_arrays(path, kind="audit", version=1)
+                parts.append((flags, withstood))
+                self.gallery += list(zip(*shown, strict=True))
+                bar.update(len(withstood))
+
+        flags, withstood = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        stages = header["stages"]
+        survivors = np.flatnonzero(flags[-1])[: len(self.first) // 4]
+        pixels = self.data.read(self.rows[survivors]) if survivors.size else self.first[:0]
+        standing = dict(zip(stages, flags, strict=True))
+        notes = self.notes + cascade.warnings(standing, pixels, self.labels[survivors])
+        if rate(flags[-1]).low < s.min_robust_accuracy <= flags[-1].mean():
+            notes.append("The interval reaches under min_robust_accuracy. Audit more images.")
+        images = [
+            {
+                "name": self.data.names[row],
+                "label": int(self.labels[n]),
+                "answer": int(self.answers[n]),
+                "withstood": int(withstood[n]),
+                "broken_by": None if flags[-1, n] else stages[flags[:, n].argmin()],
+            }
+            for n, row in enumerate(self.rows)
+        ]
+        shutil.rmtree(folder)
+        return Findings(
+            self.record, _versions(), self.class_names, budgets, stages[1:], notes, images
+        )
+
+    def _attack(self, cascade: Cascade, start: int, budgets: list[float], path: Path) -> None:
+        """Audit one part. An image that falls at a budget falls at all larger ones, unasked."""
+        part = slice(start, start + self.size)
+        pixels, truth = self.data.read(self.rows[part]), self.labels[part]
+        found, standing = cascade.run(pixels, truth, self.settings.epsilon)
+        stands = standing["Square"]
+        withstood = np.where(stands, 4, standing["clean"])
+        for level, before in ((4, 4), (2, 1), (1, 1)):
+            if (rows := np.flatnonzero(withstood == before)).size:
+                held = cascade.run(pixels[rows], truth[rows], budgets[level])[1]["Square"]
+                withstood[rows[held]] = level + 1
+        rows = np.flatnonzero(standing["clean"] & ~stands)[: GALLERY - len(self.gallery)]
+        shown = [start + rows, pixels[rows], found[rows], models.predict(self.model, found[rows])]
+        arrays = [np.array([*standing.values()]), withstood, *shown]
+        save_arrays(path, arrays, {"stages": list(standing)}, kind="audit", version=1)
+
+
+def _sized(shape: tuple[int | None, ...], image_size: Any) -> tuple[int | None, ...]:
+    if not (sides := as_list("image_size", image_size)):
+        return shape
+    if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) <= 4096 for side in sides):
+        raise ValueError(f"image_size must be a side or height,width, to 4096, not {image_size!r}.")
+    size = int(sides[0]), int(sides[-1])
+    if shape[:2] not in (size, (None, None)):
+        raise ValueError(f"image_size is {size}, but the model takes {shape[:2]}.")
+    return *size, shape[2]
+
+
+def _versions() -> dict[str, str]:
+    own = {"advbook": version("advbook"), "python": platform.python_version()}
+    return own | {module.__name__: module.__version__ for module in (tf, keras, np)}

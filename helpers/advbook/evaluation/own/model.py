@@ -1,0 +1,173 @@
+"""Open a saved classifier, and give it the book's form: pixels in [0, 1] in, scores out."""
+
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from advbook.inputs import as_list
+from advbook.models.outputs import producer
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A model as it was saved. `shape` is that of one input, with None for a free size."""
+
+    call: Callable[[Any], Any]
+    shape: tuple[int | None, ...]
+    gives_logits: bool = False
+
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] in (1, 3) and self.shape[2] not in (1, 3)
+
+    @property
+    def image_shape(self) -> tuple[int | None, ...]:
+        """The height, width and channels that it takes. A flat input fixes none of them."""
+        if self.channels_first:
+            return *self.shape[1:], self.shape[0]
+        return {2: (*self.shape, 1), 3: self.shape}.get(len(self.shape), (None, None, None))
+
+
+def open_model(path: Path) -> Saved:
+    """Read a .keras or .h5 file in safe mode, or a SavedModel's folder."""
+    if not path.exists():
+        raise FileNotFoundError(f"There is no model at {path.absolute()}.")
+    folder = path.parent if path.name == "saved_model.pb" else path
+    try:
+        if (folder / "saved_model.pb").exists():
+            return _saved_model(folder)
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        OSError,
+        zipfile.BadZipFile,
+        tf.errors.OpError,
+    ) as error:
+        cause = str(error).partition(". ")[0][:300]
+        raise ValueError(
+            f"{path} cannot be loaded: {cause}. It must be a whole model, not only weights, as "
+            ".keras, .h5 or SavedModel. Safe mode refuses Lambda layers and custom classes; write "
+            "such a model with model.export(folder), and pass that folder."
+        ) from error
+    if not getattr(model, "inputs", None) or len(model.inputs) != 1:
+        raise ValueError(f"{path} must have one input, an image, declared with keras.Input.")
+    return Saved(lambda batch: model(batch, training=False), tuple(model.inputs[0].shape[1:]))
+
+
+def _saved_model(folder: Path) -> Saved:
+    loaded = tf.saved_model.load(str(folder))
+    function = loaded.signatures["serving_default"]
+    takes = function.structured_input_signature[1]
+    if len(takes) != 1 or len(function.outputs) != 1:
+        raise ValueError("it must have one input and one output")
+    ((name, pixels),) = takes.items()
+    if pixels.shape[0] is not None:
+        raise ValueError("its batch size is fixed, and must be None")
+
+    def run(batch: Any) -> Any:
+        return loaded.signatures["serving_default"](**{name: batch})
+
+    # Flatten the graph, to reach the logits behind a last softmax or sigmoid. That is impossible if
+    # it keeps a state, as it does when Keras exports augmentation layers: they stay switched on.
+    parts, squashed = function.graph.as_graph_def().library.function, False
+    if not any(node.op.startswith("Assign") for part in parts for node in part.node_def):
+        flat = convert_variables_to_constants_v2(function)
+        last = producer(flat.outputs[0])
+        squashed = last.type in ("Softmax", "Sigmoid")
+        run = flat.prune(flat.inputs[0], last.inputs[0] if squashed else flat.outputs[0])
+
+    def call(batch: Any) -> Any:
+        return run(tf.cast(batch if pixels.dtype.is_floating else tf.round(batch), pixels.dtype))
+
+    return Saved(call, tuple(pixels.shape[1:]), squashed)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """What is done to pixels in [0, 1]: map them to a range, order the colours, standardise."""
+
+    input_range: Any = "0, 1"
+    mean: Any = "0"
+    std: Any = "1"
+    colours: str = "rgb"
+
+    def function(self, channels: int) -> Callable[[Any], Any]:
+        low, high = _numbers("input_range", self.input_range, {2})
+        mean, std = (_numbers(key, getattr(self, key), {1, channels}) for key in ("mean", "std"))
+        if low >= high or (std <= 0).any():
+            raise ValueError("input_range must run from low to high, and std must be above 0.")
+        if self.colours.lower() not in ("rgb", "bgr"):
+            raise ValueError(f"colours must be rgb or bgr, not {self.colours!r}.")
+        way = 1 if self.colours.lower() == "rgb" else -1
+        return lambda pixels: (low + (high - low) * pixels[..., ::way] - mean) / std
+
+
+def _numbers(name: str, value: Any, lengths: set[int]) -> np.ndarray:
+    try:
+        numbers = np.array(as_list(name, value), np.float32)
+    except ValueError:
+        numbers = np.zeros(0, np.float32)
+    if len(numbers) not in lengths or not np.isfinite(numbers).all():
+        wanted = " or ".join(map(str, sorted(lengths)))
+        raise ValueError(f"{name} must be {wanted} numbers with commas between, not {value!r}.")
+    return numbers
+
+
+class Adapted(keras.Model):
+    """A saved model behind its scaling. A single output becomes the two logits (0, z).
+
+    `examples` tell a lone probability from a lone logit, which would leave [0, 1] on some of them.
+    """
+
+    def __init__(self, saved: Saved, scaling: Scaling, examples: np.ndarray) -> None:
+        super().__init__(name="adapted")
+        self.saved, self.scale, self.built = saved, scaling.function(examples.shape[3]), True
+        if len(saved.shape) == 1 and saved.shape != (examples[0].size,):
+            raise ValueError(
+                f"The model takes {saved.shape[0]} values, and the images have shape "
+                f"{examples.shape[1:]}. Set image_size, or pass an .npz of the right shape."
+            )
+        scores = np.concatenate([self._scores(part) for part in _parts(examples)])
+        self.squashed = not saved.gives_logits and bool(((scores >= 0) & (scores <= 1)).all())
+        self.classes = max(scores[0].size, 2)
+
+    def call(self, pixels: Any) -> Any:
+        scores = self._scores(pixels)
+        if scores.shape[1:].num_elements() != 1:
+            return scores
+        logit = tf.reshape(tf.cast(_logit(scores) if self.squashed else scores, "float32"), (-1, 1))
+        return tf.concat([tf.zeros_like(logit), logit], axis=1)
+
+    def _scores(self, pixels: Any) -> Any:
+        values = self.scale(tf.convert_to_tensor(pixels))
+        if self.saved.channels_first:
+            values = tf.transpose(values, (0, 3, 1, 2))
+        elif len(self.saved.shape) == 2:
+            values = values[..., 0]
+        elif len(self.saved.shape) == 1:
+            values = tf.reshape(values, (-1, *self.saved.shape))
+        scores, *others = keras.tree.flatten(self.saved.call(values))
+        if others:
+            raise ValueError("The model has several outputs. Save one that returns class scores.")
+        return scores
+
+
+def _parts(examples: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(examples, max(len(examples) // 8, 1))
+
+
+def _logit(chances: Any) -> Any:
+    """Undo a sigmoid. In a graph its input is at hand; logarithms are lost once it rounds to 1."""
+    if (op := producer(chances)) is not None and op.type == "Sigmoid":
+        return op.inputs[0]
+    chances, tiny = tf.cast(chances, "float32"), np.finfo(np.float32).tiny
+    return tf.math.log(tf.maximum(chances, tiny)) - tf.math.log(tf.maximum(1 - chances, tiny))
