@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,10 +7,11 @@ import pytest
 from advbook.evaluation import stored
 
 
-@pytest.mark.parametrize("name", [name for name in stored.TABLES if "/pixeldefend/" not in name])
+# The chapters on PixelDefend and on stickers recompute their own slices.
+@pytest.mark.parametrize("name", [n for n in stored.TABLES if not re.search("pixeld|sticker", n)])
 def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
-    if stored.TABLES[name].split == "test":
-        needs("mnist")
+    if stored.TABLES[name].split == "test" or "alarm" in name:
+        needs(name.split("/")[0])
     table, fresh = stored.load(name), stored.TABLES[name].run(count=16)
     assert list(table) == list(fresh)
     # Many attacks on a detector end near its threshold: another TensorFlow tips up to a quarter.

@@ -25,13 +25,14 @@ def stay_likely(
     epsilon: float,
     weight: float = 5.0,
     steps: int = 40,
+    keep_black: bool = True,
     batch_size: int | None = None,
 ) -> np.ndarray:
     """Fool the bare `model` within an L-infinity budget, with bits per dimension under `threshold`.
 
     Such an image passes a likelihood detector, and adaptive PixelDefend leaves it alone. `weight`
-    is the price of a bit too many, in logits. Values at 0 stay there, since leaving 0 can cost
-    many bits in one jump, which no gradient foresees.
+    is the price of a bit too many, in logits. With `keep_black`, values at 0 stay there, since
+    leaving 0 can cost many bits in one jump, which no gradient foresees.
     """
     network, pixels, classes = prepare(model, images, labels, False, batch_size)
     pixelcnn.levels(pixels[:1])  # refuses images of another size
@@ -44,7 +45,9 @@ def stay_likely(
             bits = tf.reduce_mean(never_alone(pixelcnn.bits, rounded), axis=(1, 2))
             ahead = -lead(network(images), labels)
             gain = tf.minimum(ahead, 1.0) - weight * tf.nn.relu(bits - threshold + _HEADROOM)
-        gradient = tf.where(images > 0, finite(tape.gradient(gain, images)), 0.0)
+        gradient = tf.where(
+            (images > 0) | (not keep_black), finite(tape.gradient(gain, images)), 0.0
+        )
         return Reading(gradient, (ahead > 1e-3) & (bits < threshold - 1e-3), gain)
 
     return Loop(probe, network.image_shape, "linf", stop_early=True, anneal=True).run(

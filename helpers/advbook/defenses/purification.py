@@ -55,7 +55,7 @@ class Purified(keras.Model):
     An image that the `threshold` lets through gets the classifier's own gradient. Images are
     decoded `batch_size` at a time, so that a batch of any size needs no new compilation.
 
-    With a `threshold`, run `attacks.stay_likely` as well. The audit does not try to stay under it.
+    With a `threshold`, run `attacks.stay_likely` as well, as the audit does.
     """
 
     def __init__(

@@ -28,7 +28,10 @@ class Evasion:
         return [f"{self.dataset}/cnn", f"{self.dataset}/vae-detector"]
 
     def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return, for each attack, which of the first `count` images evaded the detector."""
+        """Return, for each attack, which of the first `count` images evaded the detector.
+
+        The row "clean" is the defender's: which images are right and not flagged, with no attack.
+        """
         detector = zoo.load(self.models[1])
         images, labels = datasets.load(self.dataset, self.split, count or self.count)
         budget: dict[str, Any] = {"epsilon": self.epsilon, "norm": self.norm, "seed": self.seed}
@@ -59,7 +62,8 @@ class Evasion:
             )
             best[left] = strongest(detector, [best[left], aimed], labels[left], seed=own_seed)
         found["then every target class"] = best
-        return {
+        clean = judge(detector, images, labels, seed=self.seed)
+        return {"clean": ~clean.wrong & ~clean.flagged} | {
             name: judge(detector, x, labels, seed=self.seed).evaded for name, x in found.items()
         }
 

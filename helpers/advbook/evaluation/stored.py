@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from advbook import zoo
-from advbook.evaluation import pixeldefend
+from advbook.evaluation import challenges, physical, pixeldefend
 from advbook.evaluation.defended import DEFENCES, Defended
 from advbook.evaluation.experiments import AblationEvasion, Evasion
 from advbook.storage import DATA, replacing
+from advbook.zoo.recipes import EPSILON_ATTACK
 
 FORMAT_VERSION = 1
 RESULTS = DATA / "results"
-TABLES: dict[
-    str, Evasion | AblationEvasion | Defended | pixeldefend.Unaware | pixeldefend.Aware
-] = {
+# Each is a dataclass of settings, with the names of its `models` and a method `run(count)`.
+TABLES: dict[str, Any] = {
     "mnist/vae-evasion": Evasion("mnist"),
     "mnist/vae-ablation": AblationEvasion("mnist"),
     "fashion_mnist/vae-evasion": Evasion("fashion_mnist"),
@@ -29,6 +29,17 @@ TABLES: dict[
     },
     **pixeldefend.tables("fashion_mnist"),
     **pixeldefend.tables("cifar10"),
+    "imagenet/sticker": physical.Hijacking(),
+    "coco/sticker": physical.Hiding(),
+    "mnist/undefended-l2-1": challenges.Undefended("mnist/strided", 1.0),
+    "mnist/undefended-l2-2": challenges.Undefended("mnist/cnn", 2.0),
+    "fashion_mnist/undefended-l2-2": challenges.Undefended("fashion_mnist/cnn", 2.0),
+    "mnist/smoothing": challenges.Smoothing(),
+    **{f"mnist/squeezing-alarm-{bits}": challenges.SqueezingAlarm(bits) for bits in (3, 1)},
+    **{
+        f"{dataset}/likelihood-alarm": challenges.LikelihoodAlarm(dataset, levels)
+        for dataset, levels in EPSILON_ATTACK.items()
+    },
 }
 
 
