@@ -2,36 +2,62 @@
 
 book       execute the pages that changed, and render _build/html
 html       render the committed outputs
-notebooks  execute the pages that changed, and write their outputs into book/
+notebooks  execute the pages that changed, and write their outputs and run times into book/
 """
 
 import argparse
 import base64
+import multiprocessing
+import os
+import platform
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import nbformat
 import papermill
 from nbformat import NotebookNode
+from tqdm import tqdm
 
 from scripts import pages
 
 ROOT = Path(__file__).resolve().parents[1]
+THREADS = max((os.cpu_count() or 2) // 2, 1)  # for each page
 
 
-def execute_all(root: Path) -> tuple[dict[Path, NotebookNode], list[str]]:
-    """Return every page with its outputs, and a summary line for each."""
-    inputs, notebooks, summary = pages.inputs_hash(root), {}, []
-    for page in pages.find(root):
-        name = page.relative_to(root)
-        try:
-            notebooks[name], status = pages.execute(page, root / "_build" / "executed", inputs)
-        except papermill.PapermillExecutionError as error:
-            sys.exit(f"{name} failed:{error}")
-        summary.append(f"{name}: {status}")
-    return notebooks, summary
+def execute_all(root: Path) -> dict[Path, pages.Run]:
+    """Run two pages at a time, since much of a page's work cannot use a second core."""
+    inputs, cache, runs = pages.inputs_hash(root), root / "_build" / "executed", {}
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), _halve_threads) as pool:
+        jobs = {pool.submit(pages.execute, page, cache, inputs): page for page in pages.find(root)}
+        for job in tqdm(as_completed(jobs), "Pages", len(jobs)):
+            name = jobs[job].relative_to(root)
+            try:
+                runs[name] = job.result()
+            except papermill.PapermillExecutionError as error:
+                pool.shutdown(cancel_futures=True)
+                sys.exit(f"{name} failed:{error}")
+    return dict(sorted(runs.items()))
+
+
+def _halve_threads() -> None:
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(name, str(THREADS))
+
+
+def write_times(runs: dict[Path, pages.Run], root: Path) -> None:
+    """Write the table of run times that the page for lecturers includes, in the book's order."""
+    order, lines = (root / "_toc.yml").read_text(), ["| Page | Seconds |", "|---|---|"]
+    for name in sorted(runs, key=lambda name: order.index(name.with_suffix("").as_posix())):
+        notebook, _, seconds = runs[name]
+        title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+        time = "not run" if seconds is None else f"{seconds:.0f}"
+        lines.append(f"| [{title}](/{name.as_posix()}) | {time} |")
+    lines.append(f"\nMeasured two pages at a time, on {os.cpu_count()} {platform.machine()} cores.")
+    (folder := root / "book" / "reference" / "measured").mkdir(parents=True, exist_ok=True)
+    (folder / "pages.md").write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def write(notebooks: dict[Path, NotebookNode], root: Path) -> None:
@@ -66,9 +92,12 @@ def render(root: Path, output: Path, notebooks: dict[Path, NotebookNode]) -> Pat
 
 
 def main(command: str, root: Path = ROOT) -> None:
-    notebooks, summary = ({}, []) if command == "html" else execute_all(root)
+    runs = {} if command == "html" else execute_all(root)
+    notebooks = {name: run.notebook for name, run in runs.items()}
+    summary = [f"{name}: {run.status}" for name, run in runs.items()]
     if command == "notebooks":
         write(notebooks, root)
+        write_times(runs, root)
     else:
         summary.append(f"Open {render(root, root, notebooks).relative_to(root) / 'index.html'}")
     print(*summary, sep="\n")

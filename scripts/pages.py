@@ -4,6 +4,7 @@ import copy
 import hashlib
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import nbformat
 import papermill
@@ -37,8 +38,14 @@ def inputs_hash(root: Path) -> str:
     return digest.hexdigest()
 
 
-def execute(page: Path, cache: Path, inputs: str) -> tuple[NotebookNode, str]:
-    """Return the page with fresh outputs, and a few words on where they came from."""
+class Run(NamedTuple):
+    notebook: NotebookNode
+    status: str  # a few words on where its outputs came from
+    seconds: float | None = None
+
+
+def execute(page: Path, cache: Path, inputs: str) -> Run:
+    """Return the page with fresh outputs."""
     notebook = read(page)
     code = repr([cell.source for cell in code_cells(notebook)])
     stored = (
@@ -50,20 +57,21 @@ def execute(page: Path, cache: Path, inputs: str) -> tuple[NotebookNode, str]:
         running = cache / f"{page.stem}-running.ipynb"
         try:
             papermill.execute_notebook(
-                page, running, kernel_name="python3", cwd=cache, progress_bar={"desc": page.stem}
+                page, running, kernel_name="python3", cwd=cache, progress_bar=False
             )
         except papermill.PapermillExecutionError as error:
             if error.ename != "DownloadError":
                 raise
-            return notebook, f"NOT RUN, committed outputs kept: {error.evalue}"
+            return Run(notebook, f"NOT RUN, committed outputs kept: {error.evalue}")
         running.replace(stored)
         status = "executed"
 
     # Only outputs are taken over, so that none of papermill's metadata comes along.
-    for cell, done in zip(code_cells(notebook), code_cells(read(stored)), strict=True):
+    executed = read(stored)
+    for cell, done in zip(code_cells(notebook), code_cells(executed), strict=True):
         cell.execution_count = done.execution_count
         cell.outputs = tidy(done.outputs)
-    return notebook, status
+    return Run(notebook, status, executed.metadata.papermill.duration)
 
 
 def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:

@@ -1,5 +1,7 @@
 """The build, on a book of one tiny page."""
 
+import re
+
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
@@ -26,7 +28,7 @@ def write_page(root, code, title="Tiny"):
 
 def test_a_page_runs_again_only_when_its_code_or_its_inputs_change(tmp_path):
     def runs():
-        (notebook,) = book.execute_all(tmp_path)[0].values()
+        ((notebook, *_),) = book.execute_all(tmp_path).values()
         assert notebook.cells[1].outputs[0].text == "42\n"
         return len((tmp_path / "_build" / "executed" / "runs").read_text()), notebook.cells[
             0
@@ -52,6 +54,8 @@ def test_book_renders_fresh_outputs_and_only_notebooks_writes_them(tmp_path):
     book.main("notebooks", tmp_path)
     assert "12321" in page.read_text()
     assert "papermill" not in page.read_text()
+    times = (tmp_path / "book" / "reference" / "measured" / "pages.md").read_text()
+    assert re.search(r"\[Tiny\]\(/book/tiny.ipynb\) \| \d+ \|", times)
 
 
 def test_a_cell_that_raises_fails_the_build_with_its_traceback(tmp_path):
@@ -63,13 +67,13 @@ def test_a_cell_that_raises_fails_the_build_with_its_traceback(tmp_path):
             book.main("book", tmp_path)
 
 
-def test_an_unreachable_download_keeps_the_committed_outputs_and_is_named(tmp_path):
-    write_page(
+def test_an_unreachable_download_keeps_the_committed_outputs_and_is_named(tmp_path, capsys):
+    page = write_page(
         tmp_path, "from advbook.datasets import DownloadError\nraise DownloadError('no route')"
     )
-    notebooks, summary = book.execute_all(tmp_path)
-    assert next(iter(notebooks.values())).cells[1].outputs[0].text == "committed output"
-    assert summary == ["book/tiny.ipynb: NOT RUN, committed outputs kept: no route"]
+    book.main("notebooks", tmp_path)
+    assert "committed output" in page.read_text()
+    assert capsys.readouterr().out == "book/tiny.ipynb: NOT RUN, committed outputs kept: no route\n"
 
 
 def test_a_warning_fails_the_rendering(tmp_path):
