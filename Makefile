@@ -6,7 +6,7 @@ READY := .venv/.ready
 # EXTRA=gpu adds TensorFlow's CUDA libraries.
 EXTRA ?=
 
-.PHONY: book html notebooks setup lint test test-pages train results data bench bench-detector repository clean
+.PHONY: book html notebooks setup lint test test-slow test-pages train results data bench bench-detector repository clean
 
 book: $(READY) ## Execute the pages that changed and render _build/html
 	$(BIN)/python -m scripts.book book
@@ -25,9 +25,14 @@ lint: $(READY)
 	$(BIN)/mypy
 
 # One thread per process: the tests spend much of their time tracing, which cannot use more.
+PYTEST := TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope \
+	--nbval-lax --nbval-current-env
+
 test: lint
-	TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope \
-		--nbval-lax --nbval-current-env tests book
+	$(PYTEST) -m "not slow" tests book
+
+test-slow: $(READY)
+	$(PYTEST) -m slow tests book
 
 test-pages: $(READY)
 	$(BIN)/pytest --nbval-lax --nbval-current-env book
@@ -47,6 +52,7 @@ bench: $(READY) ## Everything, or ATTACK=deepfool alone
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.scaling)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.audit)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.purifier)
+	$(if $(ATTACK),,$(BIN)/python -m benchmarks.visualization)
 
 # alibi-detect needs an older TensorFlow, so it gets an environment of its own.
 bench-detector: $(READY)

@@ -10,8 +10,11 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
-# What TensorFlow's C++ layer prints on import, whatever its log level.
-_START_UP = re.compile(r"^(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ ).*\n?", re.M)
+# What TensorFlow's C++ layer prints on import, whatever its log level, and a sweep's kernels.
+_START_UP = re.compile(
+    r"(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ "
+    r"|\[IPKernelApp\] WARNING \| Kernel is running over TCP).*\n?"
+)
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -86,5 +89,5 @@ def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
             joined.append(output)
     for output in joined:
         if output.get("name") == "stderr":
-            output.text = _START_UP.sub("", re.sub(r"\r[^\n]*\r", "", output.text))
+            output.text = re.sub(r"\r[^\n]*\r", "", _START_UP.sub("", output.text))
     return [output for output in joined if output.get("name") != "stderr" or output.text.strip()]

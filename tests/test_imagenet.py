@@ -14,6 +14,7 @@ from advbook import datasets, imagenet, images, models, zoo
 from advbook.zoo import hub
 
 
+@pytest.mark.slow
 def test_vgg16_scores_what_the_original_weights_do(needs):
     needs("imagenet_sample")
     photos, labels = imagenet.load()

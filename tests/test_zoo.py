@@ -10,7 +10,7 @@ from scipy import stats
 
 from advbook import datasets, defenses, evaluation, models, zoo
 from advbook.evaluation import stored
-from advbook.zoo.recipes import RECIPES
+from advbook.zoo.recipes import RECIPES, StickerRecipe
 from advbook.zoo.shelf import WEIGHTS
 
 
@@ -18,6 +18,9 @@ from advbook.zoo.shelf import WEIGHTS
 def test_the_shipped_file_does_what_its_card_says(name, needs):
     card, model, recipe = zoo.card(name), zoo.load(name), RECIPES[name]
     assert card["recipe"] == dataclasses.asdict(recipe)
+    if isinstance(recipe, StickerRecipe):  # its stored table says what it does
+        assert model.shape == (recipe.size, recipe.size, 3)
+        return
     if recipe.dataset == "cifar10":
         needs("cifar10")
     split = "test" if recipe.dataset == "cifar10" else "sample"
@@ -50,6 +53,7 @@ def test_the_weights_fit_their_allowance():
     assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 60e6
 
 
+@pytest.mark.slow
 def test_the_headline_claims_hold_on_the_whole_mnist_test_set(needs):
     needs("mnist")
     detector, (images, labels) = zoo.load("mnist/vae-detector"), datasets.load("mnist", "test")

@@ -11,7 +11,7 @@ permissions:
 jobs:
   cpu:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -22,3 +22,4 @@ jobs:
           path: _build/data
           key: data-${{ hashFiles('data/checksums.json', 'data/imagenet/photos.csv') }}
       - run: bash .ci/run
+      - run: ADVBOOK_DATA=$PWD/_build/data ADVBOOK_NO_SKIPS=1 make test-slow

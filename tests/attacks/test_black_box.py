@@ -158,6 +158,7 @@ def test_a_substitute_reaches_targets_on_a_model_that_tells_only_labels():
     assert attacks.succeeded(MODEL, found, targets, targeted=True).mean() >= 0.75
 
 
+@pytest.mark.slow
 def test_the_substitute_attack_reaches_the_published_error_on_mnist(cnn):
     images, labels = datasets.load("mnist", "sample", 650)
     oracle = attacks.Oracle(lambda batch: np.argmax(cnn(batch), axis=1))

@@ -5,12 +5,16 @@ import re
 from pathlib import Path
 
 import keras
+import numpy as np
 import papermill
 import pytest
 
-from advbook import datasets
+from advbook import datasets, models
 from advbook.detectors import AdversarialVAE
+from advbook.evaluation.own import Findings
 from scripts import pages, repository
+from tests import toys
+from tests.schedule import LONG_PAGES, cases
 
 ROOT = Path(__file__).resolve().parents[2]
 CHAPTERS = {page.stem: page for page in pages.find(ROOT) if page.parent.name != "reference"}
@@ -33,6 +37,7 @@ def test_a_page_opens_with_set_up_and_parameters_that_are_used(page):
     setup, parameters, *rest = pages.code_cells(pages.read(page))
     assert f"git+{repository.address()}" in setup.source
     assert parameters.metadata.tags == ["parameters"]
+    assert "\nparameters.check(globals())\n" in rest[0].source
     trees = [ast.parse(cell.source) for cell in rest]
     read = {
         n.id
@@ -115,16 +120,25 @@ OVERRIDES = {
         {"count": 8, "aware_count": 2, "attack_levels": 30, "defend_levels": 0},
         r"attacked, purified +accuracy 0.0% \[0.0%, 36.9%\]",
     ),
+    "activation_maximization": (
+        {"layers": "0, 3", "channels": 2, "steps": 2, "photo_folder": str(ROOT / "data/photos")},
+        r"(?s)layer  3: 5 pixels by the rule, 5 by gradient.*channel 1: .*chelsea",
+    ),
+    "targeted_attack": (
+        {"image": "chelsea", "target": 285, "steps": 1},
+        r"(?s)clip +Egyptian cat.*As a PNG, ε = 1/255 works",
+    ),
 }
 
 
-@pytest.mark.parametrize("name", OVERRIDES)
+@pytest.mark.parametrize("name", cases(OVERRIDES, quick=lambda name: name in LONG_PAGES))
 def test_a_chapter_follows_its_parameters_with_no_data_folder(name, tmp_path, monkeypatch):
     monkeypatch.delenv("ADVBOOK_DATA", raising=False)
     parameters, expected = OVERRIDES[name]
     assert re.search(expected, run(tmp_path, CHAPTERS[name], **parameters))
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_api_reference_run(needs, capsys):
     needs("mnist")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)
@@ -143,6 +157,7 @@ def test_overridden_parameters_change_the_results_with_no_data_folder(tmp_path, 
     assert "this table does not describe the run above" in text
 
 
+@pytest.mark.slow
 def test_retraining_uses_the_settings_and_keeps_the_result(needs, tmp_path):
     needs("mnist")
     design = {"latent_dim": 7, "samples": 1, "temperature": 0.5}
@@ -158,7 +173,27 @@ def test_retraining_uses_the_settings_and_keeps_the_result(needs, tmp_path):
 
 
 @pytest.mark.parametrize("parameters", [{"latent_dim": 7}, {"epochs": 1}, {"train_count": 99}])
+@pytest.mark.slow
 def test_a_training_setting_without_retrain_stops_the_page(parameters, tmp_path):
     with pytest.raises(papermill.PapermillExecutionError) as caught:
         run(tmp_path, count=4, **parameters)
     assert re.search(rf"{next(iter(parameters))}.*retrain=True", caught.value.evalue)
+
+
+def test_a_misspelt_parameter_stops_a_page(tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean epsilon"):
+        run(tmp_path, CHAPTERS["audit"], epsilom=0.1)
+
+
+def test_the_audit_writes_its_report_and_then_fails_its_gate(tmp_path):
+    model, weights, biases = toys.linear()
+    images = toys.grey_images(40)
+    model.save(tmp_path / "m.keras")
+    np.savez(tmp_path / "d.npz", images=images, labels=models.predict(model, images))
+    given = {"model_path": "m.keras", "data_path": "d.npz", "epsilon": "2/255", "save_to": "r"}
+    with pytest.raises(papermill.PapermillExecutionError, match="misses the required 99"):
+        run(tmp_path, CHAPTERS["audit"], **given, queries=5, min_robust_accuracy=0.99)
+    findings = Findings.load(tmp_path / "r.json")
+    exact = np.mean(toys.nearest(weights, biases, images, "linf") > 2 / 255)
+    assert findings.robust.value == exact
+    assert findings.verdict in (tmp_path / "r.html").read_text("utf-8")

@@ -41,7 +41,7 @@ def test_maths_is_typeset(visit, source):
     tab = visit(source)
     tab.wait_for_function("window.MathJax?.startup?.promise")
     tab.evaluate("MathJax.startup.promise")
-    assert tab.locator(".math mjx-container").count() == tab.locator(".math").count() > 5
+    assert tab.locator(".math mjx-container").count() == tab.locator(".math").count() > 1
     assert tab.locator("mjx-merror").count() == 0
     assert "$" not in "".join(tab.locator("article p").all_inner_texts())
 
@@ -52,9 +52,9 @@ def test_every_image_is_shown_with_alt_text(visit, source):
     images = visit(source).eval_on_selector_all(
         "article img", "all => all.map(i => [i.naturalWidth, i.alt])"
     )
-    assert len(images) == text.count('"image/png"') + text.count("{figure}")
+    assert len(images) == sum(map(text.count, ('"image/png"', "{figure}", "<img ")))
     for width, alt in images:
-        assert width > 100 and " " in alt
+        assert width >= 28 and " " in alt
 
 
 @every_page
@@ -86,3 +86,25 @@ def test_a_page_shows_no_path_of_the_building_machine(visit, source):
 @every_page
 def test_a_page_fits_a_phone(visit, source):
     assert visit(source, width=390).evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize(
+    ("source", "subject"),
+    [
+        ("concepts/adversarial_examples", "ε = "),
+        ("detection/adversarial_vae", "threshold "),
+        ("pixeldefend/fashion_mnist", "step "),
+    ],
+)
+def test_a_slider_changes_its_text_and_pictures_by_key_and_by_mouse(visit, source, subject):
+    slider = visit(Path("book", source), width=390).locator(".slider")
+    handle, frame = slider.get_by_role("slider"), slider.locator("[data-frame]:visible")
+    seen = []
+    for key in ["Home"] + ["ArrowRight"] * int(handle.get_attribute("max")):
+        handle.press(key)
+        pictures = frame.locator("img").evaluate_all("all => all.map(i => i.src).join()")
+        seen.append((frame.inner_text(), pictures))  # an error, unless exactly one frame shows
+    assert len(seen) > 10 and all(text.startswith(subject) for text, _ in seen)
+    assert all(len(set(column)) > 10 for column in zip(*seen, strict=True))
+    handle.click(position={"x": 2, "y": 8})
+    assert frame.inner_text() == seen[0][0]

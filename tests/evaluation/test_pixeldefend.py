@@ -8,6 +8,7 @@ from advbook.evaluation import comparison, pixeldefend, stored
 from advbook.evaluation.pixeldefend import Front
 from advbook.zoo.recipes import EPSILON_ATTACK
 from tests import toys
+from tests.schedule import cases
 
 
 def test_the_papers_attacks_reach_a_linear_models_boundary_exactly_when_they_can():
@@ -32,7 +33,10 @@ def test_a_front_that_remembers_equals_purify():
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("name", [name for name in stored.TABLES if "/pixeldefend/" in name])
+TABLES = [name for name in stored.TABLES if "/pixeldefend/" in name]
+
+
+@pytest.mark.parametrize("name", cases(TABLES, quick=lambda name: "reach" not in name))
 def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
     table, kept = stored.TABLES[name], stored.load(name)
     needs(table.dataset)

@@ -5,10 +5,19 @@ import numpy as np
 import pytest
 
 from advbook.evaluation import stored
+from tests.schedule import cases
+
+# test_pixeldefend.py and the chapter on stickers recompute their own slices.
+NAMES = [name for name in stored.TABLES if not re.search("pixeld|sticker", name)]
+QUICK = re.compile("distill|label|squeezed-3|l2-2|fashion_mnist/vae-evasion")
 
 
-# The chapters on PixelDefend and on stickers recompute their own slices.
-@pytest.mark.parametrize("name", [n for n in stored.TABLES if not re.search("pixeld|sticker", n)])
+@pytest.mark.parametrize("name", stored.TABLES)
+def test_no_table_is_stale(name):
+    assert {len(row) for row in stored.load(name).values()} == {stored.TABLES[name].count}
+
+
+@pytest.mark.parametrize("name", cases(NAMES, quick=QUICK.search))
 def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
     if stored.TABLES[name].split == "test" or "alarm" in name:
         needs(name.split("/")[0])
@@ -17,7 +26,6 @@ def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
     # Many attacks on a detector end near its threshold: another TensorFlow tips up to a quarter.
     limit = 8 if "vae" in name else 3
     for row, outcomes in table.items():
-        assert len(outcomes) == stored.TABLES[name].count
         assert np.sum(outcomes[:16] != fresh[row]) <= limit * (row not in ("no attack", "clean")), (
             row
         )

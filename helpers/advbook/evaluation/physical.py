@@ -60,7 +60,7 @@ class Hiding:
     areas: tuple[float, ...] = (0.05, 0.1, 0.2)
     views: int = 4
     split: str = "test"
-    count: int = 72
+    count: int = 64
     seed: int = 0
 
     @property

@@ -5,6 +5,7 @@ import json
 import platform
 import shutil
 import sys
+import time
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -120,17 +121,17 @@ class Job:
         )
         budgets = [s.epsilon * share for share in _SHARES]
         budgets[-1] = min(budgets[-1], 1.0) if s.norm == "linf" else budgets[-1]
-        parts, self.gallery = [], []
-        # papermill keeps a notebook's stderr to itself, and the original leads to the terminal.
-        with tqdm(desc="Auditing", total=len(self.rows), unit="image", file=sys.__stderr__) as bar:
-            for start in range(0, len(self.rows), self.size):
-                path = folder / f"{start}.safetensors"
-                if not path.exists():
-                    self._attack(cascade, start, budgets, path)
-                (flags, withstood, *shown), header = load_arrays(path, kind="audit", version=1)
-                parts.append((flags, withstood))
-                self.gallery += list(zip(*shown, strict=True))
-                bar.update(len(withstood))
+        parts, self.gallery, resumed, began = [], [], 0, time.monotonic()
+        for start in range(0, len(self.rows), self.size):
+            path = folder / f"{start}.safetensors"
+            if path.exists():
+                resumed += self.size
+            else:
+                _show_progress(start, len(self.rows), time.monotonic() - began, resumed)
+                self._attack(cascade, start, budgets, path)
+            (flags, withstood, *shown), header = load_arrays(path, kind="audit", version=1)
+            parts.append((flags, withstood))
+            self.gallery += list(zip(*shown, strict=True))
 
         flags, withstood = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
         stages = header["stages"]
@@ -170,6 +171,13 @@ class Job:
         shown = [start + rows, pixels[rows], found[rows], models.predict(self.model, found[rows])]
         arrays = [np.array([*standing.values()]), withstood, *shown]
         save_arrays(path, arrays, {"stages": list(standing)}, kind="audit", version=1)
+
+
+def _show_progress(done: int, total: int, seconds: float, resumed: int) -> None:
+    """Draw a line that is no live bar, since a notebook garbles the attacks' bars under one."""
+    line = tqdm.format_meter(done, total, seconds, prefix="Auditing", unit="image", initial=resumed)
+    # papermill keeps a notebook's stderr to itself, and the original leads to the terminal.
+    print(f"\r{line}\r", end="", file=sys.__stderr__, flush=True)
 
 
 def _sized(shape: tuple[int | None, ...], image_size: Any) -> tuple[int | None, ...]:
