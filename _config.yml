@@ -13,6 +13,9 @@ repository:
   url: https://github.com/YOUR_ACCOUNT/advbook
   branch: main
 
+parse:
+  myst_enable_extensions: [deflist, dollarmath]
+
 launch_buttons:
   colab_url: https://colab.research.google.com
 
@@ -27,6 +30,7 @@ sphinx:
     - sphinx-mathjax-offline
   config:
     default_role: literal
+    myst_heading_anchors: 2
     autodoc_member_order: bysource
     autodoc_preserve_defaults: true # a default folder would show as a path of the building machine
     autodoc_typehints: none

@@ -6,6 +6,7 @@ parts:
       - file: book/concepts/adversarial_examples
       - file: book/concepts/white_box_attacks
       - file: book/concepts/black_box_attacks
+      - file: book/concepts/physical_attacks
       - file: book/concepts/defenses
   - caption: Evaluation
     chapters:
@@ -22,9 +23,18 @@ parts:
   - caption: Visualisation
     chapters:
       - file: book/visualization/feature_maps
+      - file: book/visualization/activation_maximization
+      - file: book/visualization/targeted_attack
+  - caption: In practice
+    chapters:
+      - file: book/evaluation/leaderboard
+      - file: book/evaluation/audit
   - caption: Reference
     chapters:
+      - file: book/reference/glossary
+      - file: book/reference/lecturers
       - file: book/reference/parameters
+      - file: book/reference/sweeps
       - file: book/reference/api
       - file: book/reference/models
       - file: book/reference/performance

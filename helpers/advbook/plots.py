@@ -196,7 +196,7 @@ def rate_dots(series: Mapping[str, Mapping[str, Estimate]], *, xlabel: str) -> A
 def boxes(image: ArrayLike, found: Iterable[Detection], *, ax: Axes) -> Axes:
     """Draw a photo with a detector's boxes, each with its class and probability."""
     ax.imshow(as_images(image)[0], extent=(0, 1, 1, 0))
-    for name, score, (left, top, right, bottom) in found:
+    for name, score, (left, top, right, bottom) in sorted(found, key=lambda one: one.score):
         size = right - left, bottom - top
         ax.add_patch(Rectangle((left, top), *size, color=COLOURS[4], linewidth=1.5, fill=False))
         tag = {"facecolor": COLOURS[4], "pad": 1, "linewidth": 0}

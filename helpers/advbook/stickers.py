@@ -178,7 +178,7 @@ def hiding(detector: models.DETR, name: str) -> Callable[[Any], Any]:
 
     def loss(views: Any) -> Any:
         logits, _ = detector(views)
-        # Against "no object", so that the attack gains nothing by giving the box another name.
+        # Against "no object" and not the other classes, though a box may still end as one of them.
         return ops.softplus(ops.logsumexp(logits[..., label] - logits[..., -1], axis=1))
 
     return loss

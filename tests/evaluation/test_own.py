@@ -179,6 +179,7 @@ def test_a_model_that_holds_code_is_refused(settings, path):
 
 def test_bad_input_is_named(settings):
     good = settings()
+    Path("empty.txt").touch()
     Path("cut.keras").write_bytes(Path("m.keras").read_bytes()[:99])
     Path("photos", NAMES[0], "cut.jpg").write_bytes(b"\xff\xd8\xff")
     np.savez("wide.npz", images=LEVELS.repeat(2, axis=2), labels=LABELS)
@@ -193,6 +194,7 @@ def test_bad_input_is_named(settings):
         ({"data_path": "centred.npz"}, "centred.npz.*plain pixels"),
         ({"data_path": "pickled.npz"}, "pickled.npz cannot be read"),
         ({"class_names": "a, b, c"}, "3 names.*2 classes"),
+        ({"class_names": "empty.txt"}, "empty.txt is empty"),
         ({"mean": "1, 2"}, "mean must be 1 or 3 numbers"),
         ({"epsilon": 8}, "8/255"),
         ({"min_robust_accuracy": 50}, "share from 0 to 1"),

@@ -133,7 +133,7 @@ def number_classes(
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()  # macOS splits the accents in folders' names
+    return unicodedata.normalize("NFKC", name).strip()  # macOS splits accents in folders' names
 
 
 def _read_names(class_names: Any) -> list[str]:
@@ -144,6 +144,8 @@ def _read_names(class_names: Any) -> list[str]:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{class_names} is not UTF-8 text. Save it as UTF-8.") from error
+    if not text.strip():
+        raise ValueError(f"{class_names} is empty. It must list one class on each line.")
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
