@@ -171,11 +171,11 @@ class LikelihoodAlarm:
         images, labels = datasets.load(self.dataset, self.split, count or self.count)
         unaware = paper_attacks(model, images, labels, (self.levels,), seed=self.seed).values()
         limit = float(np.quantile(pixelcnn.reference, 0.95))
-        known = {"pixelcnn": pixelcnn, "threshold": limit, "steps": self.steps}
+        known: dict[str, Any] = {"pixelcnn": pixelcnn, "threshold": limit, "steps": self.steps}
 
-        def hide(share: float, *batch: np.ndarray, **how: Any) -> list[np.ndarray]:
+        def hide(share: float, x: np.ndarray, y: np.ndarray, **how: Any) -> list[np.ndarray]:
             epsilon = share * self.levels / TOP
-            return [attacks.stay_likely(model, *batch, epsilon=epsilon, **known, **how)]
+            return [attacks.stay_likely(model, x, y, epsilon=epsilon, **known, **how)]
 
         # A smaller budget also means finer steps, which cost fewer bits.
         aware = [partial(hide, 1), partial(hide, 0.5), partial(hide, 1, keep_black=False, weight=2)]
