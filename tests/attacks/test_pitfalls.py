@@ -1,5 +1,7 @@
 """Models and inputs on which attacks are known to fail in silence."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -219,3 +221,10 @@ def test_a_lone_image_is_run_as_a_pair_and_comes_back_alone():
         np.testing.assert_allclose(models.logits(model, IMAGES[:count]), expected, atol=1e-4)
         compiled = Network(model, toys.SHAPE).logits(IMAGES[:count])
         np.testing.assert_allclose(compiled, expected, atol=1e-4)
+
+
+def test_attacking_many_models_logs_no_warning_about_retracing():
+    with mock.patch.object(tf.get_logger(), "warning") as warning:
+        for scale in range(1, 7):
+            attacks.pgd(lambda x, s=scale: s * MODEL(x), IMAGES, None, epsilon=0.1, steps=1)
+    assert warning.call_args_list == []

@@ -29,7 +29,9 @@ def run(tmp_path, page=CHAPTER, **parameters):
     )
     outputs = [o for cell in pages.code_cells(done) for o in pages.tidy(cell.outputs)]
     assert [o.text for o in outputs if o.get("name") == "stderr"] == []
-    return "".join(o.get("text", "") for o in outputs)
+    text = "".join(o.get("text", "") for o in outputs)
+    assert "WARNING:" not in text  # in a notebook, TensorFlow logs to stdout
+    return text
 
 
 @every_page
@@ -66,7 +68,7 @@ def test_committed_outputs_are_complete_and_clean(page):
         assert "papermill" not in cell.metadata
         for output in cell.outputs:
             assert output.output_type != "error" and output.get("name") != "stderr"
-            assert not re.search(r"\r|/(home|root|tmp|Users)/", output.get("text", ""))
+            assert not re.search(r"\r|WARNING:|/(home|root|tmp|Users)/", output.get("text", ""))
             if "image/png" in output.get("data", {}):
                 assert len(cell.metadata.mystnb.image.alt) > 30
 

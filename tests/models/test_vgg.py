@@ -1,9 +1,12 @@
 """Both VGG ports, against logits from timm's own networks in PyTorch 2.13."""
 
 import numpy as np
+import pytest
 import safetensors.numpy
+import tensorflow as tf
 
 from advbook import images, models, visualization, zoo
+from advbook.models.vgg import Convolution
 
 CLASSES = [0, 208, 281, 892, 999]
 
@@ -40,3 +43,19 @@ def test_vgg11_agrees_with_pytorch_on_random_weights(tmp_path):
 def test_vgg16_agrees_with_pytorch():
     expected = [0.696, -2.562, 17.955, 4.008, 3.4]
     np.testing.assert_allclose(logits(zoo.load("imagenet/vgg16")), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("height", [1, 2, 3, 4, 7, 14])
+def test_a_photo_in_halves_gets_the_values_and_gradient_that_it_gets_in_a_batch(height):
+    layer, rng = Convolution(4, 3, padding="same"), np.random.default_rng(height)
+    pair = tf.constant(rng.random((2, height, 5, 3), np.float32))
+
+    def first(batch):
+        with tf.GradientTape() as tape:
+            tape.watch(batch)
+            output = layer(batch)[0]
+            total = tf.reduce_sum(output**2)
+        return output, tape.gradient(total, batch)[0]
+
+    for alone, together in zip(first(pair[:1]), first(pair), strict=True):
+        np.testing.assert_allclose(alone, together, atol=1e-5)

@@ -10,6 +10,7 @@ from advbook.attacks.network import warn_if_blind
 from advbook.attacks.norms import PIXELS, Norm, as_norm
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
+from advbook.tracing import compiled
 
 
 class Reading(NamedTuple):
@@ -65,8 +66,8 @@ class Loop:
         reading = [state, tf.TensorSpec((None,), tf.int64), tf.TensorSpec((2,), tf.int32)]
         # The steps are compiled, but not the loop: inside tf.while_loop, TensorFlow often fails
         # to give pooling its fast oneDNN gradient, which makes each step half as long again.
-        self._advance = tf.function(self._step, input_signature=[*reading, images, scalar, scalar])
-        self._judge = tf.function(lambda *given: self._read(*given)[1], input_signature=reading)
+        self._advance = compiled(self._step, input_signature=[*reading, images, scalar, scalar])
+        self._judge = compiled(lambda *given: self._read(*given)[1], input_signature=reading)
 
     def run(
         self,

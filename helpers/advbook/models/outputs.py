@@ -20,9 +20,11 @@ class Logits:
     def __init__(self, model: Classifier, image_shape: Sequence[int]) -> None:
         self.model = model
         self._is_keras = isinstance(model, keras.Layer)
+        self._quick_alone = getattr(model, "quick_alone", False)
         self._saw_softmax = False
         # Only probabilities are non-negative and sum to 1 on every image, noise included.
-        probe = np.random.default_rng(0).random((3, *image_shape), np.float32)
+        count = 1 if self._quick_alone else 3
+        probe = np.random.default_rng(0).random((count, *image_shape), np.float32)
         try:
             outputs = self._call(ops.convert_to_tensor(probe))
         except ValueError as error:
@@ -32,8 +34,9 @@ class Logits:
             ) from error
         if len(outputs.shape) != 2 or outputs.shape[1] < 2:
             raise ValueError(
-                "The model must return one score per class for two or more classes, but for 3 "
-                f"images it returns shape {tuple(outputs.shape)}. For one logit z, return (0, z)."
+                "The model must return one score per class for two or more classes, but for "
+                f"{count} images it returns shape {tuple(outputs.shape)}. For one logit z, return "
+                "(0, z)."
             )
         values = ops.convert_to_numpy(outputs)
         self.classes: int = values.shape[1]
@@ -45,7 +48,9 @@ class Logits:
             outputs = self._call(batch, training)
             return _invert_softmax(outputs) if self._take_log else outputs
 
-        return run(images) if training else never_alone(run, images)
+        if training or (self._quick_alone and images.shape[0] == 1):
+            return run(images)
+        return never_alone(run, images)
 
     def _call(self, images: Any, training: bool = False) -> Any:
         model: Any = self.model

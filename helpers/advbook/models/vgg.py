@@ -1,16 +1,13 @@
 """VGG for ImageNet, and the reading of its torchvision weights as timm stores them."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import safetensors
-from keras import layers
-
-from advbook.batching import never_alone
+from keras import layers, ops
 
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 VGG11 = ((64,), (128,), (256, 256), (512, 512), (512, 512))
@@ -19,11 +16,22 @@ VGG16 = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512)
 
 @keras.saving.register_keras_serializable("advbook")
 class Convolution(layers.Conv2D):
-    """A Conv2D that is quick on a single photo, however the network is called."""
+    """A 3 x 3 Conv2D with "same" padding that is quick on a single photo, however it is called.
+
+    A lone photo is slow for the reason in `never_alone`. Its top and its bottom, overlapping by
+    two rows, make a batch of two at half the price of two copies.
+    """
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        convolve = partial(super().convolution_op, kernel=kernel)
-        return never_alone(convolve, inputs) if inputs.shape[0] == 1 else convolve(inputs)
+        count, height = inputs.shape[:2]
+        if count != 1 or height is None:
+            return super().convolution_op(inputs, kernel)
+        half = (height + 1) // 2
+        rows = min(half + 1, height)
+        parts = super().convolution_op(
+            ops.concatenate([inputs[:, :rows], inputs[:, -rows:]]), kernel
+        )
+        return ops.concatenate([parts[:1, :half], parts[1:, rows - (height - half) :]], axis=1)
 
 
 def vgg(blocks: Sequence[Sequence[int]] = VGG16) -> keras.Model:
@@ -39,7 +47,7 @@ def vgg(blocks: Sequence[Sequence[int]] = VGG16) -> keras.Model:
             stack.append(Convolution(filters, 3, padding="same", name=name, **zeros))
             stack.append(layers.ReLU(name=f"features_{len(stack)}"))
         stack.append(layers.MaxPooling2D(2, name=f"features_{len(stack)}"))
-    return keras.Sequential(
+    model = keras.Sequential(
         [
             keras.Input((224, 224, 3)),
             layers.Normalization(mean=MEAN, variance=DEVIATION**2, name="normalisation"),
@@ -52,6 +60,8 @@ def vgg(blocks: Sequence[Sequence[int]] = VGG16) -> keras.Model:
         ],
         name="vgg",
     )
+    model.quick_alone = True  # tells `Logits` that one photo needs no partner
+    return model
 
 
 def from_file(blocks: Sequence[Sequence[int]], path: str | Path) -> keras.Model:

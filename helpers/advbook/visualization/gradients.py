@@ -5,6 +5,7 @@ The pass is compiled, since an eager one also computes the gradients of all the 
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
+from advbook.tracing import compiled
 from advbook.visualization.stack import feature_stack, one_image, up_to
 
 _CONVOLUTIONS = (keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D)
@@ -30,7 +32,7 @@ def attention(model: keras.Model, image: ArrayLike, label: int | None = None) ->
     view = models.Logits(model, pixels.shape[1:])
     labels = None if label is None else as_labels(label, 1, view.classes)
 
-    @tf.function(autograph=False)
+    @partial(compiled, autograph=False)
     def lengths(batch: Any) -> list[Any]:
         tape, score, outputs = _record(view, stack, batch, labels)
         gradients = tape.gradient(score, [outputs[layer] for layer in stack])
@@ -70,7 +72,7 @@ def grad_cam(
     elif layer is not None:
         watched = up_to(model, layer)[-1:]
 
-    @tf.function(autograph=False)
+    @partial(compiled, autograph=False)
     def explain(batch: Any, wanted: Any) -> Any:
         tape, score, outputs = _record(view, watched, batch, wanted)
         if not (outputs := _last_map(outputs) if layer is None else outputs):
