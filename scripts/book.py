@@ -7,9 +7,11 @@ notebooks  execute the pages that changed, and write their outputs and run times
 
 import argparse
 import base64
+import math
 import multiprocessing
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -25,13 +27,16 @@ from scripts import pages
 
 ROOT = Path(__file__).resolve().parents[1]
 THREADS = max((os.cpu_count() or 2) // 2, 1)  # for each page
+TIMES = Path("book/reference/measured/pages.md")
 
 
 def execute_all(root: Path) -> dict[Path, pages.Run]:
     """Run two pages at a time, since much of a page's work cannot use a second core."""
     inputs, cache, runs = pages.inputs_hash(root), root / "_build" / "executed", {}
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), _halve_threads) as pool:
-        jobs = {pool.submit(pages.execute, page, cache, inputs): page for page in pages.find(root)}
+    cache.mkdir(parents=True, exist_ok=True)
+    (log := cache / "kernels.log").write_text("")
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn"), _prepare, (log,)) as pool:
+        jobs = {pool.submit(pages.execute, page, cache, inputs): page for page in slow_first(root)}
         for job in tqdm(as_completed(jobs), "Pages", len(jobs)):
             name = jobs[job].relative_to(root)
             try:
@@ -42,7 +47,17 @@ def execute_all(root: Path) -> dict[Path, pages.Run]:
     return dict(sorted(runs.items()))
 
 
-def _halve_threads() -> None:
+def slow_first(root: Path) -> list[Path]:
+    """Order the pages by their recorded times, so that no long one is left to run alone."""
+    table = (root / TIMES).read_text("utf-8") if (root / TIMES).exists() else ""
+    seconds = {root / name: int(time) for name, time in re.findall(r"\(/(\S+)\) \| (\d+)", table)}
+    return sorted(pages.find(root), key=lambda page: -seconds.get(page, math.inf))
+
+
+def _prepare(log: Path) -> None:
+    """Give a worker half of the cores, and keep its kernels' start-up logs off the terminal."""
+    with log.open("a") as file:
+        os.dup2(file.fileno(), sys.stderr.fileno())
     for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(name, str(THREADS))
 
@@ -56,8 +71,8 @@ def write_times(runs: dict[Path, pages.Run], root: Path) -> None:
         time = "not run" if seconds is None else f"{seconds:.0f}"
         lines.append(f"| [{title}](/{name.as_posix()}) | {time} |")
     lines.append(f"\nMeasured two pages at a time, on {os.cpu_count()} {platform.machine()} cores.")
-    (folder := root / "book" / "reference" / "measured").mkdir(parents=True, exist_ok=True)
-    (folder / "pages.md").write_text("\n".join(lines) + "\n", "utf-8")
+    (root / TIMES).parent.mkdir(parents=True, exist_ok=True)
+    (root / TIMES).write_text("\n".join(lines) + "\n", "utf-8")
 
 
 def write(notebooks: dict[Path, NotebookNode], root: Path) -> None:

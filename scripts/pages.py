@@ -15,7 +15,7 @@ _START_UP = re.compile(
     r"(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ "
     r"|\[IPKernelApp\] WARNING \| Kernel is running over TCP).*\n?"
 )
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+_WIDGET = "application/vnd.jupyter.widget-view+json"  # a download's progress bar
 
 
 def find(root: Path) -> list[Path]:
@@ -79,15 +79,18 @@ def execute(page: Path, cache: Path, inputs: str) -> Run:
 
 def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
     """Join split streams, and drop progress bars and start-up logs. Warnings stay."""
+    kept = _joined(copy.deepcopy([o for o in outputs if _WIDGET not in o.get("data", ())]))
+    for output in kept:
+        if output.get("name") == "stderr":
+            output.text = re.sub(r"\r[^\n]*\r", "", _START_UP.sub("", output.text))
+    return _joined([o for o in kept if o.get("name") != "stderr" or o.text.strip()])
+
+
+def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
     joined: list[NotebookNode] = []
-    for output in copy.deepcopy(outputs):
-        if _WIDGET in output.get("data", ()):  # a download's progress bar
-            continue
+    for output in outputs:
         if output.output_type == "stream" and joined and joined[-1].get("name") == output.name:
             joined[-1].text += output.text
         else:
             joined.append(output)
-    for output in joined:
-        if output.get("name") == "stderr":
-            output.text = re.sub(r"\r[^\n]*\r", "", _START_UP.sub("", output.text))
-    return [output for output in joined if output.get("name") != "stderr" or output.text.strip()]
+    return joined

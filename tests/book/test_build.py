@@ -1,6 +1,7 @@
 """The build, on a book of one tiny page."""
 
 import re
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -89,3 +90,18 @@ def test_progress_and_start_up_logs_are_dropped_but_warnings_are_not():
     assert pages.tidy(outputs) == []
     warning = new_output("stream", name="stderr", text="RuntimeWarning: look\n")
     assert pages.tidy([*outputs, warning]) == [warning]
+
+
+def test_lines_that_a_progress_bar_came_between_are_one_output():
+    streams = [("stdout", "one\n"), ("stderr", "\rAttack: 5%|\r"), ("stdout", "two\n")]
+    (output,) = pages.tidy([new_output("stream", name=name, text=text) for name, text in streams])
+    assert output.text == "one\ntwo\n"
+
+
+def test_pages_start_in_the_order_of_their_recorded_times_with_new_ones_first(tmp_path):
+    tiny = pages.read(write_page(tmp_path, "pass"))
+    times = {"book/a.ipynb": 9, "book/b.ipynb": 10}
+    book.write(dict.fromkeys(times, tiny), tmp_path)
+    (tmp_path / "_toc.yml").write_text("book/a book/b")
+    book.write_times({Path(n): pages.Run(tiny, "", time) for n, time in times.items()}, tmp_path)
+    assert [page.stem for page in book.slow_first(tmp_path)] == ["tiny", "b", "a"]
