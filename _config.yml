@@ -28,6 +28,8 @@ sphinx:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon
     - sphinx-mathjax-offline
+  local_extensions:
+    polish: book/_ext
   config:
     default_role: literal
     myst_heading_anchors: 2

@@ -69,7 +69,10 @@ def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
 
     body = "".join(line("td", row) for row in rows)
     head = line("th", header)
-    return f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    return (
+        '<div style="overflow-x: auto; overflow-wrap: normal">'
+        f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    )
 
 
 def _curve(findings: Findings) -> str:

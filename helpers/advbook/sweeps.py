@@ -39,7 +39,7 @@ def run(
     or folder that one of its parameters names has changed.
 
     Args:
-        address: A Dask scheduler, such as "tcp://10.0.0.1:8786". Its workers need `advbook[dask]`
+        address: A Dask scheduler, such as `tcp://10.0.0.1:8786`. Its workers need `advbook[dask]`
             and any files that the parameters name. The notebook and the results travel by Dask.
     """
     source, folder = Path(notebook).expanduser().read_text("utf-8-sig"), Path(folder).expanduser()

@@ -37,11 +37,15 @@ def visit(tmp_path_factory):
 @pytest.mark.parametrize(
     "source", [s for s in SOURCES if len(s.parts) == 3 and s.parent.name != "reference"], ids=str
 )
-def test_maths_is_typeset(visit, source):
-    tab = visit(source)
+def test_maths_is_typeset_and_whole_on_a_phone(visit, source):
+    tab = visit(source, width=390)
     tab.wait_for_function("window.MathJax?.startup?.promise")
     tab.evaluate("MathJax.startup.promise")
     assert tab.locator(".math mjx-container").count() == tab.locator(".math").count() > 1
+    widths = tab.eval_on_selector_all(
+        "div.math mjx-math", "all => all.map(one => one.getBoundingClientRect().width)"
+    )
+    assert max(widths) <= tab.locator("div.math").first.bounding_box()["width"]
     assert tab.locator("mjx-merror").count() == 0
     assert "$" not in "".join(tab.locator("article p").all_inner_texts())
 
@@ -81,6 +85,12 @@ def test_notebooks_and_only_they_open_in_colab(visit, source):
 @every_page
 def test_a_page_shows_no_path_of_the_building_machine(visit, source):
     assert f"{ROOT}/" not in visit(source).locator("article").first.text_content()
+
+
+def test_the_api_shows_what_a_keras_model_is_built_from(visit):
+    text = visit(Path("book/reference/api")).locator("article").first.inner_text()
+    assert "Averaged(model, image_shape, *, draws=20)" in text
+    assert "*args" not in text and "Alias for field" not in text
 
 
 @every_page
