@@ -11,7 +11,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from advbook.batching import never_alone
 from benchmarks.tables import publish
 
 LAYERS, STEPS = (2, 5), 100
@@ -26,11 +25,8 @@ def pass_per_layer(model: keras.Model, photo: np.ndarray) -> list[np.ndarray]:
             outputs[one] = batch = one(batch)
         return tf.norm(tf.gradients(tf.reduce_max(batch, axis=1), outputs[layer])[0], axis=-1)
 
-    compiled = tf.function(never_alone, autograph=False)
-    return [
-        compiled(lambda batch, layer=layer: lengths(batch, layer), photo[None])[0].numpy()
-        for layer in visualization.feature_stack(model)
-    ]
+    compiled = tf.function(lengths, autograph=False)
+    return [compiled(photo[None], one)[0].numpy() for one in visualization.feature_stack(model)]
 
 
 def race(task: str, ours: Callable[[], Any], obvious: Callable[[], Any]) -> dict[str, str]:
