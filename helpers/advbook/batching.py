@@ -22,7 +22,8 @@ def batches(count: int, batch_size: int, description: str) -> Iterator[slice]:
     """Yield slices that cover `count` items. A bar shows after five seconds, then clears."""
     batch_size = as_count("batch_size", batch_size)
     starts = range(0, count, batch_size)
-    for start in tqdm(starts, description, unit="batch", delay=5, leave=False):
+    # Nested bars share one line, since a notebook cannot move the cursor up.
+    for start in tqdm(starts, description, unit="batch", delay=5, leave=False, position=0):
         yield slice(start, start + batch_size)
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from tqdm import tqdm
 
+from advbook import batching
 from scripts import book, pages
 
 COUNT_RUNS = "print(open('runs', 'a').write('x') * 42)"
@@ -105,3 +107,15 @@ def test_pages_start_in_the_order_of_their_recorded_times_with_new_ones_first(tm
     (tmp_path / "_toc.yml").write_text("book/a book/b")
     book.write_times({Path(n): pages.Run(tiny, "", time) for n, time in times.items()}, tmp_path)
     assert [page.stem for page in book.slow_first(tmp_path)] == ["tiny", "b", "a"]
+
+
+def test_nested_progress_bars_leave_nothing_in_a_page(capsys, monkeypatch):
+    def at_once(*arguments, **settings):
+        return tqdm(*arguments, **settings | {"delay": 0, "disable": False})
+
+    monkeypatch.setattr(batching, "tqdm", at_once)
+    for _ in batching.batches(2, 1, "Outer"):
+        list(batching.batches(2, 1, "Inner"))
+    text = capsys.readouterr().err
+    assert "Inner" in text
+    assert pages.tidy([new_output("stream", name="stderr", text=text)]) == []

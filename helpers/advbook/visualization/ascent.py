@@ -1,6 +1,7 @@
 """Activation maximisation: climb from a blank patch to one that a unit responds to."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from advbook.batching import batches
 from advbook.inputs import as_count, as_generator, as_number
+from advbook.tracing import compiled
 from advbook.visualization.stack import as_channels, geometry, normalise, unpadded, up_to
 
 METHODS = ("pixels", "smooth", "fourier")
@@ -64,7 +66,7 @@ def maximise(
     state = [tf.TensorSpec((None, *shape))] * 3
     numbers = [tf.TensorSpec((None,), "int32"), tf.TensorSpec((2,), "int32"), tf.TensorSpec(())]
 
-    @tf.function(input_signature=[state, *numbers])
+    @partial(compiled, input_signature=[state, *numbers])
     def climb(state: list[Any], units: Any, corner: Any, step: Any) -> list[Any]:
         parameters, mean, square = state
         with tf.GradientTape(watch_accessed_variables=False) as tape:
