@@ -11,9 +11,11 @@ import papermill
 from nbformat import NotebookNode
 
 # What TensorFlow's C++ layer prints on import, whatever its log level, and a sweep's kernels.
-_START_UP = re.compile(
+# Jupyter interrupts each kernel before it shuts it down, which the kernel sometimes logs.
+_CHATTER = re.compile(
     r"(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ "
-    r"|\[IPKernelApp\] WARNING \| Kernel is running over TCP).*\n?"
+    r"|\[IPKernelApp\] WARNING \| Kernel is running over TCP"
+    r"|\[IPKernelApp\] ERROR \| KeyboardInterrupt caught in kernel).*\n?"
 )
 _WIDGET = "application/vnd.jupyter.widget-view+json"  # a download's progress bar
 
@@ -82,7 +84,7 @@ def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept = _joined(copy.deepcopy([o for o in outputs if _WIDGET not in o.get("data", ())]))
     for output in kept:
         if output.get("name") == "stderr":
-            output.text = re.sub(r"\r[^\n]*\r", "", _START_UP.sub("", output.text))
+            output.text = re.sub(r"\r[^\n]*\r", "", _CHATTER.sub("", output.text))
     return _joined([o for o in kept if o.get("name") != "stderr" or o.text.strip()])
 
 

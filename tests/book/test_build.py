@@ -94,6 +94,15 @@ def test_progress_and_start_up_logs_are_dropped_but_warnings_are_not():
     assert pages.tidy([*outputs, warning]) == [warning]
 
 
+def test_a_sweeps_kernel_may_end_in_mid_bar_but_its_other_errors_stay():
+    def bar(message):
+        text = f"\rSweep: 25%|[IPKernelApp] ERROR | {message}\n\r     \r"
+        return pages.tidy([new_output("stream", name="stderr", text=text)])
+
+    assert bar("KeyboardInterrupt caught in kernel.") == []
+    assert "message handler" in bar("Exception in message handler:")[0].text
+
+
 def test_lines_that_a_progress_bar_came_between_are_one_output():
     streams = [("stdout", "one\n"), ("stderr", "\rAttack: 5%|\r"), ("stdout", "two\n")]
     (output,) = pages.tidy([new_output("stream", name=name, text=text) for name, text in streams])
