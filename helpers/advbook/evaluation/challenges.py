@@ -56,7 +56,7 @@ class Smoothing:
     steps: int = 40
     draws: int = 16
     split: str = "sample"
-    count: int = 100
+    count: int = 300
     seed: int = 0
 
     @property
@@ -96,7 +96,7 @@ class SqueezingAlarm:
     steps: int = 50
     queries: int = 2000
     split: str = "sample"
-    count: int = 100
+    count: int = 300
     seed: int = 0
 
     @property
@@ -158,7 +158,7 @@ class LikelihoodAlarm:
     levels: int
     steps: int = 40
     split: str = "test"
-    count: int = 100
+    count: int = 250
     seed: int = 0
 
     @property
