@@ -5,7 +5,7 @@ from importlib.metadata import version
 from advbook import attacks, datasets, evaluation, zoo  # isort: skip (configures TensorFlow)
 
 import numpy as np
-from art.attacks.evasion import AutoAttack
+from art.attacks._evade import AutoAttack
 
 from benchmarks.peers import art_classifier
 from benchmarks.races import timed

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from advbook import zoo
-from advbook.zoo.shelf import WEIGHTS
+from advbook.zoo.loading import WEIGHTS
 
 
 def main() -> None:

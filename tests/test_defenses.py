@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from advbook import attacks, datasets, defenses, evaluation, models, zoo
 from advbook.detectors import SqueezingDetector
-from advbook.models import bounds
+from advbook.models import ibp
 from tests import toys
 
 MODEL, WEIGHTS, BIASES = toys.linear()
@@ -77,7 +77,7 @@ def test_no_corner_of_the_box_is_under_the_bound(epsilon, seed):
     )
     logits, bound = (
         models.logits(DEEP, corners),
-        np.array(bounds.worst_leads(DEEP, image, one_hot, epsilon)),
+        np.array(ibp.worst_margins(DEEP, image, one_hot, epsilon)),
     )
     assert (logits[:, :1] - logits >= bound - 1e-5).all()
     assert (logits[:, :1] - logits <= bound + 1e-5 + 200 * epsilon).all()

@@ -34,7 +34,7 @@ def test_the_wavefront_equals_the_obvious_loop(shape, reach):
 
 
 def test_each_value_that_the_shipped_purifier_writes_is_the_best_given_those_before_it():
-    path = zoo.shelf.locate("fashion_mnist/pixelcnn", zoo.shelf.WEIGHTS)
+    path = zoo.loading.locate("fashion_mnist/pixelcnn", zoo.loading.WEIGHTS)
     exact = models.PixelCNN.from_file(path, dtype="float64")
     images = datasets.load("fashion_mnist", "sample", 2)[0]
     found = np.round(255 * defenses.purify(exact, images, epsilon=48 / 255)).astype(float)

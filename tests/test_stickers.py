@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from advbook import imagenet, models, stickers
 from advbook.stickers import World
-from advbook.zoo import scenes
+from advbook.zoo import patch_data
 from tests import toys
 
 WHITE, BLACK = np.ones((8, 8, 3)), np.zeros((4, 60, 80, 3))
@@ -72,8 +72,8 @@ def test_training_finds_the_best_sticker_for_a_model_that_likes_red():
 
 def test_no_test_photo_is_trained_on_or_shows_the_target(monkeypatch):
     monkeypatch.setattr(imagenet, "path", int)
-    monkeypatch.setattr(scenes.images, "load", lambda number, **_: np.array(number))
-    train, test = (set(scenes.photos(split, "toaster").tolist()) for split in ("train", "test"))
+    monkeypatch.setattr(patch_data.images, "load", lambda number, **_: np.array(number))
+    train, test = (set(patch_data.photos(split, "toaster").tolist()) for split in ("train", "test"))
     assert not train & test
     assert imagenet.class_names().index("toaster") not in imagenet.labels()[[*train, *test]]
 

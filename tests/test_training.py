@@ -6,8 +6,8 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from advbook import attacks, models, training
-from advbook.models.fitting import Step
 from advbook.training.classifiers import make_examples
+from advbook.training.fitting import Step
 from tests import toys
 
 MODEL, WEIGHTS, BIASES = toys.linear()

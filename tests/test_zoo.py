@@ -10,8 +10,8 @@ from scipy import stats
 
 from advbook import datasets, defenses, evaluation, models, zoo
 from advbook.evaluation import stored
+from advbook.zoo.loading import WEIGHTS
 from advbook.zoo.recipes import RECIPES, StickerRecipe
-from advbook.zoo.shelf import WEIGHTS
 
 
 @pytest.mark.parametrize("name", zoo.names())

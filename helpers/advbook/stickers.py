@@ -18,8 +18,8 @@ from PIL import Image, ImageDraw
 from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_generator, as_images, as_labels, as_number, as_share
-from advbook.models import fitting
 from advbook.storage import fingerprint, replacing
+from advbook.training import fitting
 
 _DRAWS = 14  # the random numbers that make one view
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from advbook import attacks, evaluation, zoo
-from advbook.attacks.evasion import orthogonal_step
+from advbook.attacks._evade import orthogonal_step
 
 
 @pytest.fixture(scope="module")

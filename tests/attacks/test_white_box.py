@@ -8,7 +8,7 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 from scipy.special import softmax
 
 from advbook import attacks, datasets, models
-from advbook.attacks.auto_pgd import checkpoints
+from advbook.attacks._apgd import checkpoints
 from advbook.attacks.losses import dlr
 from tests import toys
 

@@ -1,20 +1,23 @@
 """Attacks. Each is called as `attack(model, images, labels, **settings)` and returns images."""
 
-from advbook.attacks.adaptive import BPDA, Averaged
-from advbook.attacks.auto_pgd import apgd
-from advbook.attacks.boundary import hop_skip_jump
-from advbook.attacks.carlini import carlini_wagner
-from advbook.attacks.evasion import evade
-from advbook.attacks.gradient import bim, fgsm, momentum, pgd
+from advbook.attacks._apgd import apgd
+from advbook.attacks._carlini_wagner import carlini_wagner
+from advbook.attacks._deepfool import deepfool
+from advbook.attacks._evade import evade
+from advbook.attacks._hop_skip_jump import hop_skip_jump
+from advbook.attacks._jsma import jsma
+from advbook.attacks._pgd import bim, fgsm, momentum, pgd
+from advbook.attacks._random_noise import random_noise
+from advbook.attacks._square import square
+from advbook.attacks._stay_likely import stay_likely
+from advbook.attacks._substitute import substitute, substitute_rounds
+from advbook.attacks._transfer import transfer
+from advbook.attacks.bpda import BPDA
+from advbook.attacks.eot import Averaged
 from advbook.attacks.judging import distance, succeeded
-from advbook.attacks.likelihood import stay_likely
-from advbook.attacks.linearised import deepfool
 from advbook.attacks.network import Meter
 from advbook.attacks.one_step import gradient_step, rfgsm, step_ll
 from advbook.attacks.oracle import Oracle
-from advbook.attacks.random_search import random_noise, square
-from advbook.attacks.saliency import jsma
-from advbook.attacks.stand_in import substitute, substitute_rounds, transfer
 
 __all__ = [
     "BPDA",

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from advbook import models
-from advbook.attacks.gradient import fgsm
+from advbook.attacks._pgd import fgsm
 from advbook.attacks.losses import log_odds, margin, ranked_rivals
 from advbook.attacks.network import prepare, warn_if_blind
 from advbook.attacks.norms import PIXELS, as_norm, per_image

@@ -11,7 +11,7 @@ from scipy import stats
 from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_labels, as_number
-from advbook.models import bounds
+from advbook.models import ibp
 
 ABSTAIN = -1
 _ROUNDING = 1e-4  # a bound must clear this share of the largest one, as it is computed in float32
@@ -36,7 +36,7 @@ def certify_intervals(
     truth, proven = as_labels(labels, len(pixels), classes), np.zeros(len(pixels), bool)
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Certifying"):
         one_hot = ops.one_hot(truth[rows], classes)
-        leads = ops.convert_to_numpy(bounds.worst_leads(model, pixels[rows], one_hot, epsilon))
+        leads = ops.convert_to_numpy(ibp.worst_margins(model, pixels[rows], one_hot, epsilon))
         clear = leads > _ROUNDING * np.abs(leads).max(axis=1, keepdims=True)
         proven[rows] = clear.sum(axis=1) == classes - 1  # the label's lead over itself is 0
     return proven

@@ -14,8 +14,8 @@ from advbook import models
 from advbook.batching import batches
 from advbook.detectors.threshold import required, threshold_for
 from advbook.inputs import as_count, as_images, as_number
-from advbook.models import fitting
 from advbook.storage import fingerprint, load_arrays, save_arrays
+from advbook.training import fitting
 
 FORMAT_VERSION = 1
 PIXEL_SIGMA = 0.05  # standard deviation of the Gaussian behind the reconstruction loss

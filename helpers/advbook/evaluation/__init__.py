@@ -1,6 +1,6 @@
 """Measurements, each with a 95% interval."""
 
-from advbook.evaluation.cascade import audit
+from advbook.evaluation._audit import audit
 from advbook.evaluation.detection import Outcomes, judge, strongest
 from advbook.evaluation.grading import Grade, grade
 from advbook.evaluation.intervals import Estimate, auc, rate, share

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from advbook import zoo
-from advbook.evaluation import comparison, stored
-from advbook.evaluation.defended import DEFENCES, Defended
+from advbook.evaluation import stored
 from advbook.evaluation.intervals import Estimate, rate
-from advbook.evaluation.pixeldefend import pipelines
+from advbook.experiments import comparison
+from advbook.experiments.mnist import DEFENCES, Defended
+from advbook.experiments.pixeldefend import pipelines
 from advbook.zoo.recipes import EPSILON_ATTACK
 
 _NAMES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}

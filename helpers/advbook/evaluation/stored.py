@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from advbook import zoo
-from advbook.evaluation import challenges, physical, pixeldefend
-from advbook.evaluation.defended import DEFENCES, Defended
-from advbook.evaluation.experiments import AblationEvasion, Evasion
+from advbook.experiments import challenges, physical, pixeldefend
+from advbook.experiments.mnist import DEFENCES, Defended
+from advbook.experiments.vae import AblationEvasion, Evasion
 from advbook.storage import DATA, replacing
 from advbook.zoo.recipes import EPSILON_ATTACK
 

@@ -1,11 +1,13 @@
 """Networks, and how to read and fit them. Everything here runs on any Keras backend."""
 
+from advbook.models._imitator import imitator
+from advbook.models._resnet import resnet
+from advbook.models._small_vgg import small_vgg
 from advbook.models.classifiers import cnn, mlp, pooled, strided
-from advbook.models.deep import imitator, resnet, small_vgg
 from advbook.models.detr import DETR, Detection
-from advbook.models.outputs import Classifier, Logits, checked, logits, predict
 from advbook.models.pixelcnn import PixelCNN
 from advbook.models.vae import VAE
+from advbook.victims.outputs import Classifier, Logits, checked, logits, predict
 
 __all__ = [
     "DETR",

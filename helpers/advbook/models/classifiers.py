@@ -6,7 +6,8 @@ from functools import partial
 import keras
 from keras import layers
 
-from advbook.models.deep import resnet, small_vgg
+from advbook.models._resnet import resnet
+from advbook.models._small_vgg import small_vgg
 
 
 def cnn(

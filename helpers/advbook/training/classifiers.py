@@ -13,7 +13,7 @@ from scipy.special import softmax
 from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
-from advbook.models import fitting
+from advbook.training import fitting
 from advbook.training.objectives import Adversarial, CrossEntropy, IntervalBounds, Objective
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from advbook.models import PixelCNN, fitting
+from advbook.models import PixelCNN
 from advbook.models.mixture import TOP
+from advbook.training import fitting
 
 
 def train_pixelcnn(

@@ -8,8 +8,8 @@ import keras
 from keras import ops
 
 from advbook.inputs import as_count, as_epsilon, as_number, as_share
-from advbook.models import Logits, bounds
-from advbook.models.fitting import Step
+from advbook.models import Logits, ibp
+from advbook.training.fitting import Step
 
 
 def cross_entropy(targets: Any, logits: Any) -> Any:
@@ -221,7 +221,7 @@ class IntervalBounds:
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
         scale = _ramp(step, self.ramp)
-        leads = bounds.worst_leads(model.model, images, targets, scale * self.epsilon)
+        leads = ibp.worst_margins(model.model, images, targets, scale * self.epsilon)
         weight = scale * (1 - self.clean_weight)
         clean = cross_entropy(targets, model(images, training=True))
         return weight * cross_entropy(targets, -leads) + (1 - weight) * clean

@@ -1,6 +1,6 @@
 """The audit of a saved model on saved images, of any number, as one resumable job."""
 
-from advbook.evaluation.own.findings import Findings
+from advbook.evaluation.findings import Findings
 from advbook.evaluation.own.job import Job, Settings
 
 __all__ = ["Findings", "Job", "Settings"]

@@ -18,11 +18,11 @@ from tqdm import tqdm
 
 from advbook import attacks, models
 from advbook.batching import batches, fitting_batch
-from advbook.evaluation.cascade import Cascade
+from advbook.evaluation._audit import Cascade
+from advbook.evaluation.findings import Findings
 from advbook.evaluation.intervals import rate
 from advbook.evaluation.own import sanity
 from advbook.evaluation.own.data import digest, number_classes, open_data
-from advbook.evaluation.own.findings import Findings
 from advbook.evaluation.own.model import Adapted, Scaling, open_model
 from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
 from advbook.storage import load_arrays, save_arrays

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from advbook.inputs import as_list
-from advbook.models.outputs import producer
+from advbook.victims.outputs import producer
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.linearised import shortest_jump
+from advbook.attacks._deepfool import shortest_jump
 from advbook.attacks.losses import lead, margin
 from advbook.attacks.network import Network, prepare, warn_if_blind
 from advbook.attacks.norms import PIXELS, Norm, as_norm, feasible, per_image

@@ -7,7 +7,7 @@ import pytest
 
 from advbook import models, training
 from advbook.detectors import AdversarialVAE
-from advbook.models import fitting
+from advbook.training import fitting
 from tests import toys
 
 SHAPE = (9, 6, 3)

@@ -1,4 +1,4 @@
-"""Attacks that guess: plain noise, and Square, which keeps each guess that helps."""
+"""Square: guess at a change to one square of the image, and keep each guess that helps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,44 +8,11 @@ from numpy.typing import ArrayLike
 
 from advbook.attacks.losses import margin
 from advbook.attacks.norms import PIXELS, as_norm, per_image
-from advbook.attacks.oracle import consult, decisions
+from advbook.attacks.oracle import consult
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_share
 
 _HALVE_AFTER = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of 10,000 queries
-
-
-def random_noise(
-    model: Callable[[Any], Any],
-    images: ArrayLike,
-    labels: ArrayLike | None,
-    *,
-    epsilon: float,
-    norm: str = "linf",
-    queries: int = 1,
-    targeted: bool = False,
-    seed: int = 0,
-    batch_size: int | None = None,
-) -> np.ndarray:
-    """Add noise drawn uniformly from the budget: the baseline that every attack must beat.
-
-    The first query is of the clean image. With more `queries`, a draw that fails is drawn again.
-    """
-    pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
-    epsilon, queries = as_epsilon(epsilon, norm), as_count("queries", queries)
-    size = fitting_batch(pixels, batch_size)
-    oracle, classes, _ = consult(model, pixels, labels, targeted, size)
-    found = pixels.copy()
-    for batch in batches(len(pixels), size, "Random noise"):
-        rows = np.arange(len(pixels))[batch]
-        for draw in range(1, queries + 1):
-            noise = epsilon * ball.start(rng, pixels[rows].shape)
-            found[rows] = ball.confine(pixels[rows] + noise, pixels[rows], epsilon)
-            if draw < queries:
-                rows = rows[(decisions(oracle.ask(found[rows], rows)) == classes[rows]) != targeted]
-            if not rows.size:
-                break
-    return found
 
 
 def square(

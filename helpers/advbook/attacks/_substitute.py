@@ -9,15 +9,13 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.gradient import momentum
+from advbook.attacks._transfer import transfer
 from advbook.attacks.network import as_network, require_untargeted
 from advbook.attacks.norms import as_norm
 from advbook.attacks.oracle import as_oracle, decisions
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_labels, as_number
-from advbook.models import fitting
-
-_SHIFTS = ((0, 0), (0, 1), (1, 0), (-1, -1))
+from advbook.training import fitting
 
 
 def substitute_rounds(
@@ -81,44 +79,6 @@ def substitute_rounds(
             fresh[rows] = np.clip(fresh[rows] - step * np.sign(slope), 0, 1)
         told = np.minimum(decisions(oracle(fresh, size)), width - 1)
         pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])
-
-
-class _Shifted(keras.Model):
-    """A Keras model, so that the attack on it is compiled once."""
-
-    def __init__(self, view: models.Classifier) -> None:
-        super().__init__(name="shifted")
-        self.view, self.built = view, True
-
-    def call(self, batch: Any) -> Any:
-        return sum(self.view(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
-
-
-def transfer(
-    source: models.Classifier,
-    images: ArrayLike,
-    labels: ArrayLike | None,
-    *,
-    epsilon: float,
-    norm: str = "linf",
-    steps: int = 20,
-    targeted: bool = False,
-    batch_size: int | None = None,
-) -> np.ndarray:
-    """Make examples on a `source` model that are meant to fool other models.
-
-    This is `momentum` on the mean logits of four one-pixel shifts of the image, so that an example
-    does not lean on how the source's pooling grid happens to lie.
-    """
-    pixels = as_images(images)
-    network = as_network(source, pixels.shape[1:])
-    if "shifted" not in network.compiled:
-        network.compiled["shifted"] = _Shifted(network)
-    shifted = network.compiled["shifted"]
-    if labels is None and not targeted:
-        labels = models.predict(source, pixels, batch_size=batch_size)
-    settings: dict[str, Any] = {"steps": steps, "targeted": targeted, "batch_size": batch_size}
-    return momentum(shifted, pixels, labels, epsilon=epsilon, norm=norm, **settings)
 
 
 def substitute(

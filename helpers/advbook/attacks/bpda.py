@@ -7,7 +7,6 @@ import keras
 import tensorflow as tf
 
 from advbook import models
-from advbook.inputs import as_count
 
 # TensorFlow operations whose gradient is missing or zero everywhere.
 _FLAT = {"Ceil", "Floor", "FloorDiv", "Rint", "Round", "Sign", "StopGradient"}
@@ -76,21 +75,3 @@ def _gaps(images: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor, int]]:
             ):
                 gaps.append((before, after, sign))
     return gaps
-
-
-class Averaged(keras.Model):
-    """The mean logits of a random model over `draws` runs, and so also their mean gradient.
-
-    This is expectation over transformation. A batch may take `draws` times the memory.
-    """
-
-    def __init__(
-        self, model: models.Classifier, image_shape: tuple[int, ...], *, draws: int = 20
-    ) -> None:
-        super().__init__(name="averaged")
-        self.view, self.built = models.Logits(model, image_shape), True
-        self.draws = as_count("draws", draws)
-
-    def call(self, images: tf.Tensor) -> tf.Tensor:
-        # Separate runs, not one tiled batch: a model may make one random choice for a whole batch.
-        return tf.add_n([self.view(images) for _ in range(self.draws)]) / self.draws

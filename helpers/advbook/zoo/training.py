@@ -1,5 +1,9 @@
-"""How each kind of recipe is trained, written to a file and measured on test images."""
+"""Train a model from its recipe, measure it on test images, and write its weights and card."""
 
+import dataclasses
+import json
+import os
+import platform
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,14 +15,15 @@ from keras import ops
 
 from advbook import datasets, defenses, imagenet, models, stickers, training
 from advbook.detectors import AdversarialVAE
-from advbook.models import fitting
 from advbook.models.classifiers import ARCHITECTURES
-from advbook.models.fitting import History
-from advbook.storage import save_arrays
+from advbook.storage import replacing, save_arrays
+from advbook.training import fitting
 from advbook.training.classifiers import make_examples
 from advbook.training.density import maximise_likelihood
-from advbook.zoo import scenes, shelf
+from advbook.training.fitting import History
+from advbook.zoo import loading, patch_data
 from advbook.zoo.recipes import (
+    RECIPES,
     AugmentedRecipe,
     ClassifierRecipe,
     DetectorRecipe,
@@ -31,17 +36,60 @@ from advbook.zoo.recipes import (
 )
 
 
+def train(
+    name: str, *, folder: str | Path, checkpoints: str | Path | None = None
+) -> dict[str, Any]:
+    """Train a model into `folder`, where `load(name, folder=folder)` finds it; return its card.
+
+    What a model is trained from, such as a detector's classifier, is read from the same folder.
+    Train in the order of `names()`.
+    """
+    path, recipe = loading.locate(name, folder), RECIPES[name]
+    keys = ("epochs", "batch_size", "learning_rate", "weight_decay", "optimizer", "seed")
+    schedule = {key: value for key, value in vars(recipe).items() if key in keys}
+    schedule["checkpoints"] = checkpoints
+    history, results = _train(recipe, schedule, Path(folder), path)
+
+    card = {
+        "name": name,
+        "recipe": dataclasses.asdict(recipe),
+        "hardware": f"{os.cpu_count()} {platform.machine()} cores; devices: "
+        + ", ".join(keras.distribution.list_devices()),
+        "software": f"Keras {keras.__version__} on {keras.backend.backend()}",
+        "minutes": round(history.seconds / 60, 1),
+        "losses": [float(f"{loss:.4g}") for loss in history.losses],
+        **({"checks": history.checks} if history.checks else {}),
+        **results,
+        "sha256": loading.weights_hash(name, folder=folder),
+    }
+    with replacing(path.with_suffix(".json")) as scratch:
+        scratch.write_text(json.dumps(card, indent=1) + "\n")
+    return card
+
+
+def obtain(name: str, *, retrain: bool) -> Any:
+    """Load a shipped model or, with `retrain`, first train it again into the folder `retrained`."""
+    if not isinstance(retrain, bool):
+        raise ValueError(f"retrain must be True or False, with a capital, not {retrain!r}.")
+    if not retrain:
+        return loading.load(name)
+    train(name, folder="retrained", checkpoints=".checkpoints")
+    return loading.load(name, folder="retrained")
+
+
 def _bulk() -> int:
     """Return the batch size for attacking or purifying a whole training set."""
     return 2500 if any("gpu" in name for name in keras.distribution.list_devices()) else 64
 
 
-def train(
+def _train(
     recipe: Recipe, schedule: dict[str, Any], folder: Path, path: Path
 ) -> tuple[History, dict[str, Any]]:
     """Write the weights to `path`, and return the history and the results for the card."""
     if isinstance(recipe, DetectorRecipe):
-        return _train_detector(recipe, schedule, shelf.load(recipe.classifier, folder=folder), path)
+        return _train_detector(
+            recipe, schedule, loading.load(recipe.classifier, folder=folder), path
+        )
     if isinstance(recipe, PixelCNNRecipe):
         return _train_pixelcnn(recipe, schedule, path)
     if isinstance(recipe, ImitatorRecipe):
@@ -58,7 +106,7 @@ def _train_classifier(
     test_images, test_labels = datasets.load(recipe.dataset, "test")
     shape, classes = images.shape[1:], len(datasets.CLASS_NAMES[recipe.dataset])
     if isinstance(recipe, PurifiedRecipe):
-        model = shelf.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
+        model = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
         images, labels = images[: recipe.count], labels[: recipe.count]
         both = np.concatenate([images, _bim(model, images, labels, recipe.epsilon_attack)])
         purify = _purifier(recipe, folder)
@@ -145,7 +193,7 @@ def _train_imitator(
     recipe: ImitatorRecipe, schedule: dict[str, Any], folder: Path, path: Path
 ) -> tuple[History, dict[str, Any]]:
     rng, reach = np.random.default_rng(recipe.seed), recipe.epsilon_defend
-    victim = shelf.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
+    victim = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
     purify = _purifier(recipe, folder)
 
     def pairs(split: str, count: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -174,11 +222,14 @@ def _train_imitator(
 def _train_sticker(
     recipe: StickerRecipe, schedule: dict[str, Any], path: Path
 ) -> tuple[History, dict[str, Any]]:
-    network = shelf.load(recipe.network)
+    network = loading.load(recipe.network)
     if isinstance(network, models.DETR):
-        (photos, boxes), loss = scenes.dogs("train", network), stickers.hiding(network, recipe.aim)
+        (photos, boxes), loss = (
+            patch_data.dogs("train", network),
+            stickers.hiding(network, recipe.aim),
+        )
     else:
-        photos, boxes = scenes.photos("train", recipe.aim), None
+        photos, boxes = patch_data.photos("train", recipe.aim), None
         loss = stickers.towards(network, imagenet.class_names().index(recipe.aim))
     rows, world = np.arange(recipe.views) % len(photos), stickers.World(**recipe.world)
     boxes = None if boxes is None else boxes[rows]
@@ -197,7 +248,7 @@ def _bim(victim: keras.Model, images: np.ndarray, labels: np.ndarray, epsilon: f
 def _purifier(
     recipe: PurifiedRecipe | ImitatorRecipe, folder: Path
 ) -> Callable[[np.ndarray], np.ndarray]:
-    pixelcnn = shelf.load(f"{recipe.dataset}/pixelcnn", folder=folder)
+    pixelcnn = loading.load(f"{recipe.dataset}/pixelcnn", folder=folder)
     return partial(defenses.purify, pixelcnn, epsilon=recipe.epsilon_defend, batch_size=_bulk())
 
 

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from advbook import attacks, datasets, defenses, models, zoo
 from advbook.detectors import SqueezingDetector
-from advbook.evaluation.cascade import audit
-from advbook.evaluation.pixeldefend import paper_attacks
+from advbook.evaluation._audit import audit
+from advbook.experiments.pixeldefend import paper_attacks
 from advbook.models.mixture import TOP
 
 

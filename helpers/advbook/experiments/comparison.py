@@ -8,7 +8,7 @@ import pandas as pd
 
 from advbook.evaluation import stored
 from advbook.evaluation.intervals import Estimate, rate
-from advbook.evaluation.pixeldefend import (
+from advbook.experiments.pixeldefend import (
     ATTACKS,
     BUDGETS,
     REACHES,

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from advbook import attacks, datasets, defenses, zoo
-from advbook.evaluation import comparison, pixeldefend, stored
-from advbook.evaluation.pixeldefend import Front
+from advbook.evaluation import stored
+from advbook.experiments import comparison, pixeldefend
+from advbook.experiments.pixeldefend import Front
 from advbook.zoo.recipes import EPSILON_ATTACK
 from tests import toys
 from tests.schedule import cases

@@ -10,7 +10,7 @@ from cleverhans.tf2.attacks.fast_gradient_method import fast_gradient_method
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
 from advbook import attacks, datasets, defenses, zoo
-from advbook.evaluation.cascade import audit
+from advbook.evaluation._audit import audit
 
 # Each defence: its title, its weights, and the bits that a squeezer in front of them keeps.
 DEFENCES: dict[str, tuple[str, str, int | None]] = {

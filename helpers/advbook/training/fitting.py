@@ -14,8 +14,8 @@ from keras import ops
 
 from advbook.batching import batches
 from advbook.inputs import as_count, as_number
-from advbook.models.soap import SOAP
 from advbook.storage import fingerprint, load_arrays, save_arrays
+from advbook.training.soap import SOAP
 
 OPTIMIZERS = {"adam": keras.optimizers.Adam, "soap": SOAP}
 

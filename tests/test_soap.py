@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from keras import ops
 
-from advbook.models import fitting
-from advbook.models.soap import SOAP
+from advbook.training import fitting
+from advbook.training.soap import SOAP
 
 
 def descend(optimizer, gradients):

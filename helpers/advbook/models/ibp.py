@@ -17,7 +17,7 @@ _MONOTONE = (
 _RISING = (keras.activations.linear, keras.activations.relu, keras.activations.tanh)
 
 
-def worst_leads(model: Any, images: Any, one_hot: Any, epsilon: Any) -> Any:
+def worst_margins(model: Any, images: Any, one_hot: Any, epsilon: Any) -> Any:
     """Bound from below how far the label's logit leads each other one, within the budget."""
     if not isinstance(model, keras.Sequential):
         raise TypeError("Interval bounds need a keras.Sequential model.")

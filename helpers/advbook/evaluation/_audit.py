@@ -14,7 +14,7 @@ from advbook.attacks.losses import margin
 from advbook.attacks.network import as_network, prepare
 from advbook.attacks.norms import as_norm
 from advbook.batching import batches, fitting_batch
-from advbook.evaluation import symptoms
+from advbook.evaluation import checks
 from advbook.evaluation.report import Report
 from advbook.inputs import as_count, as_epsilon
 
@@ -90,13 +90,13 @@ class Cascade:
         self.effort = {name: as_count(name, count) for name, count in effort.items()}
         self.seed, self.size = as_count("seed", seed, minimum=0), fitting_batch(pixels, batch_size)
         self.network, self.seeds = as_network(model, self.shape), pixels[:300]
-        self.random = symptoms.is_random(self.network, pixels[: self.size])
+        self.random = checks.is_random(self.network, pixels[: self.size])
         self.draws = self.effort["draws"] if self.random else 1
 
         probed = pixels[:PROBED], truth[:PROBED]
-        self.saturated = (self._margins(*probed) < -symptoms.UNDERFLOW).mean()
+        self.saturated = (self._margins(*probed) < -checks.UNDERFLOW).mean()
         self.bpda, self.direct = attacks.BPDA(model, self.shape), self._steadied(model)
-        self.blind = symptoms.blind_share(self.network, *probed, self.size)
+        self.blind = checks.blind_share(self.network, *probed, self.size)
         self.views = {"": self.direct} if self.blind < 1 else {}
         if self.bpda.bridged:
             self.views[" with BPDA"] = self._steadied(self.bpda)
@@ -127,11 +127,11 @@ class Cascade:
         self, standing: dict[str, np.ndarray], survivors: np.ndarray, truth: np.ndarray
     ) -> list[str]:
         """Describe the model's symptoms, after trying a huge budget on some `survivors`."""
-        huge, unmoved = symptoms.huge_budget(self.epsilon, self.ball, self.shape), 0.0
+        huge, unmoved = checks.huge_budget(self.epsilon, self.ball, self.shape), 0.0
         if len(survivors) and self.views and huge > self.epsilon > 0:
             attack = self._stages(huge)[f"APGD-CE{[*self.views][-1]}"]
             unmoved = 1 - self._wrong(_quietly(attack, survivors, truth), truth).mean()
-        return symptoms.describe(
+        return checks.describe(
             probabilities=self.network.view.from_probabilities,
             saturated=self.saturated,
             blind=self.blind,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from advbook import imagenet, models, stickers, zoo
-from advbook.zoo import scenes
+from advbook.zoo import patch_data
 
 
 def rivals(name: str, seed: int = 0) -> dict[str, np.ndarray]:
@@ -42,7 +42,7 @@ class Hijacking:
         """Return which of the first `count` photos get the target class, by patch and area."""
         recipe = zoo.card(self.sticker)["recipe"]
         network, aim = network or zoo.load(recipe["network"]), recipe["aim"]
-        photos, rows = scenes.photos(self.split, aim, count or self.count), {}
+        photos, rows = patch_data.photos(self.split, aim, count or self.count), {}
         patches = rivals(self.sticker, self.seed) | {"pasted photo": imagenet.photo(aim)}
         for name, patch in patches.items():
             for area in self.areas:
@@ -71,7 +71,7 @@ class Hiding:
         """Return which of the first `count` views hold no box of a dog, by patch and area."""
         detector = network or zoo.load("coco/detr")
         rows = np.arange(count or self.count) // self.views
-        photos, boxes = (part[rows] for part in scenes.dogs(self.split, detector, rows[-1] + 1))
+        photos, boxes = (part[rows] for part in patch_data.dogs(self.split, detector, rows[-1] + 1))
 
         def hidden(patch: np.ndarray, area: float) -> np.ndarray:
             scene = world(self.sticker, area)

@@ -1,0 +1,1 @@
+"""How a model is called and differentiated. Nothing else in the package knows a framework."""
