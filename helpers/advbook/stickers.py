@@ -235,10 +235,10 @@ def _sample(images: Any, x: Any, y: Any) -> Any:
     return total
 
 
-def _blurred(images: Any, deviation: Any, reach: int) -> Any:
-    weights = [ops.exp(-(k**2) / (2 * deviation**2 + 1e-6)) for k in range(-reach, reach + 1)]
+def _blurred(images: Any, deviation: Any, distance: int) -> Any:
+    weights = [ops.exp(-(k**2) / (2 * deviation**2 + 1e-6)) for k in range(-distance, distance + 1)]
     for _ in range(2):  # down the columns, and then along the rows
-        padded = ops.pad(images, [(0, 0), (reach, reach), (0, 0), (0, 0)], "symmetric")
+        padded = ops.pad(images, [(0, 0), (distance, distance), (0, 0), (0, 0)], "symmetric")
         total = sum(w * padded[:, k : k + images.shape[1]] for k, w in enumerate(weights))
         images = ops.swapaxes(total / sum(weights), 1, 2)
     return images

@@ -6,7 +6,7 @@ import pytest
 from advbook import attacks, datasets, defenses, zoo
 from advbook.evaluation import stored
 from advbook.experiments import comparison, pixeldefend
-from advbook.experiments.pixeldefend import Front
+from advbook.experiments.pixeldefend import Preprocessor
 from advbook.zoo.recipes import EPSILON_ATTACK
 from tests import toys
 from tests.schedule import cases
@@ -30,7 +30,9 @@ def test_a_front_that_remembers_equals_purify():
     middle = float(np.median(pixelcnn.bits_per_dim(images))) - 1e-3
     for rows, threshold in (([0, 1], 0.0), ([2, 0, 1], middle), ([1, 2, 0, 0], 0.0)):
         expected = defenses.purify(pixelcnn, images[rows], epsilon=48 / 255, threshold=threshold)
-        found = Front(reach=48, threshold=threshold).apply("fashion_mnist", images[rows])
+        found = Preprocessor(epsilon_defend=48, threshold=threshold).apply(
+            "fashion_mnist", images[rows]
+        )
         np.testing.assert_array_equal(found, expected)
 
 
@@ -47,7 +49,11 @@ def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
         fresh = dataclasses.replace(table, queries=1).run(count=8)
         del fresh["Square"]
     else:
-        cut = {"attacks": ("BIM",), "budgets": table.budgets[-1:], "fronts": table.fronts[-3:]}
+        cut = {
+            "attacks": ("BIM",),
+            "budgets": table.budgets[-1:],
+            "preprocessors": table.preprocessors[-3:],
+        }
         fresh = dataclasses.replace(table, **cut).run(count=8)
     # The purifier magnifies rounding, so another CPU may tip a few attacked images.
     for row, outcomes in fresh.items():

@@ -8,8 +8,8 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.losses import dlr, log_odds, margin, ranked_rivals
-from advbook.attacks.network import Network, prepare, warn_if_blind
+from advbook.attacks.losses import dlr, log_odds, ranked_targets, success_margin
+from advbook.attacks.network import Network, prepare, warn_of_zero_gradient
 from advbook.attacks.norms import PIXELS, Norm, as_norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator
@@ -49,14 +49,14 @@ def apgd(
     objective = dlr if loss == "dlr" else log_odds
     ascent = _Ascent(network, ball, objective, epsilon, as_count("steps", steps), targeted, enough)
 
-    closest, rivals = np.zeros(len(pixels), np.float32), np.zeros((len(pixels), candidates), int)
+    closest, targets = np.zeros(len(pixels), np.float32), np.zeros((len(pixels), candidates), int)
     for batch in batches(len(pixels), size, "Classifying"):
         logits = network.logits(pixels[batch])
-        closest[batch] = margin(logits, classes[batch], targeted)
-        rivals[batch] = ranked_rivals(logits, classes[batch])[:, :candidates]
+        closest[batch] = success_margin(logits, classes[batch], targeted)
+        targets[batch] = ranked_targets(logits, classes[batch])[:, :candidates]
     if epsilon == 0:
         return pixels
-    aims = [[rival] for rival in rivals.T] if loss == "dlr" and not targeted else [[]]
+    aims = [[target] for target in targets.T] if loss == "dlr" and not targeted else [[]]
     best, guided = pixels.copy(), np.zeros(len(pixels), bool)
     for aim in aims * restarts:
         todo = np.flatnonzero(closest <= enough)
@@ -66,7 +66,7 @@ def apgd(
             better = ahead > closest[rows]
             best[rows[better]], closest[rows[better]] = found[better], ahead[better]
             guided[rows] |= moved
-    warn_if_blind(~guided & (closest <= 0))
+    warn_of_zero_gradient(~guided & (closest <= 0))
     return best
 
 
@@ -101,12 +101,12 @@ class _Ascent:
         guided, halved = np.zeros(count, bool), np.ones(count, bool)
         stride, rises, rows = np.full(count, 2 * self.epsilon), np.zeros(count), np.arange(count)
         for step in range(self.steps + 1):
-            logits, value, gradient = self.network.climb(
+            logits, value, gradient = self.network.value_and_gradient(
                 self.loss, images, *(a[rows] for a in labels)
             )
             value, gradient = towards * value, towards * gradient
             guided[rows] |= gradient.any(axis=PIXELS)
-            ahead = margin(logits, labels[0][rows], self.targeted)
+            ahead = success_margin(logits, labels[0][rows], self.targeted)
             closer, higher = ahead > closest[rows], value > highest[rows]
             found[rows[closer]], closest[rows[closer]] = images[closer], ahead[closer]
             peak[rows[higher]], highest[rows[higher]] = images[higher], value[higher]

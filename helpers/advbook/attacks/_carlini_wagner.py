@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks._deepfool import shortest_jump
-from advbook.attacks.losses import lead, margin
-from advbook.attacks.network import Network, prepare, warn_if_blind
+from advbook.attacks.losses import margin, success_margin
+from advbook.attacks.network import Network, prepare, warn_of_zero_gradient
 from advbook.attacks.norms import PIXELS, Norm, as_norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
@@ -51,11 +51,11 @@ def carlini_wagner(
     search = _Search(
         network, ball, targeted, as_number("confidence", confidence), as_count("steps", steps)
     )
-    blind = np.zeros(len(pixels), bool)
+    zero_gradient = np.zeros(len(pixels), bool)
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Carlini-Wagner"):
-        found, blind[rows] = search.run(pixels[rows], classes[rows], rounds)
+        found, zero_gradient[rows] = search.run(pixels[rows], classes[rows], rounds)
         pixels[rows] = ball.confine(found, pixels[rows], budget)
-    warn_if_blind(blind)
+    warn_of_zero_gradient(zero_gradient)
     return pixels
 
 
@@ -69,8 +69,8 @@ class _Search:
 
     def hinge(self, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits that are still missing (negative on success), and their gradient."""
-        logits, _, gradient = self.network.climb(lead, images, labels)
-        missing = self.confidence - margin(logits, labels, self.targeted)
+        logits, _, gradient = self.network.value_and_gradient(margin, images, labels)
+        missing = self.confidence - success_margin(logits, labels, self.targeted)
         return missing, -gradient if self.targeted else gradient
 
     def run(
@@ -79,11 +79,11 @@ class _Search:
         """Return the nearest success of each image, and which images had no gradient."""
         missing, gradient = self.hinge(originals, labels)
         downhill = feasible(-gradient, originals).astype(np.float64)
-        blind = (missing >= 0) & ~downhill.any(axis=PIXELS)
-        rows = np.flatnonzero((missing >= 0) & ~blind)
+        zero_gradient = (missing >= 0) & ~downhill.any(axis=PIXELS)
+        rows = np.flatnonzero((missing >= 0) & ~zero_gradient)
         best, nearest = originals.copy(), np.full(len(rows), np.inf)
         if not rows.size:
-            return best, blind
+            return best, zero_gradient
         originals, labels, missing, downhill = (
             a[rows] for a in (originals, labels, missing, downhill)
         )
@@ -93,16 +93,16 @@ class _Search:
 
         # On a linear model, `reach` is the L-infinity distance to the boundary, and under L2 the
         # minimum lies on the boundary once c is half of `weight`.
-        reach = np.clip(missing / np.abs(downhill).sum(axis=PIXELS), 1e-4, 0.5)
+        distance = np.clip(missing / np.abs(downhill).sum(axis=PIXELS), 1e-4, 0.5)
         if self.ball.order == 2:
             weight = searched = 4 * missing / np.square(downhill).sum(axis=PIXELS)
         else:
-            weight, searched = 1 / np.abs(downhill).max(axis=PIXELS), reach
+            weight, searched = 1 / np.abs(downhill).max(axis=PIXELS), distance
         low, high = np.zeros(len(rows)), np.full(len(rows), np.inf)
         for round_ in range(rounds):
             level = None if self.ball.order == 2 else searched
             found, size = self.descend(
-                starts[round_ % 2], originals, labels, weight, level, reach / 4
+                starts[round_ % 2], originals, labels, weight, level, distance / 4
             )
             best[rows[size < nearest]] = found[size < nearest]
             nearest = np.minimum(nearest, size)
@@ -115,7 +115,7 @@ class _Search:
                 searched = np.where(
                     np.isinf(high), 2 * low, np.maximum((low + high) / 2, 0.8 * high)
                 )
-        return best, blind
+        return best, zero_gradient
 
     def descend(
         self,

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.losses import CLEARANCE, margin, ranked_rivals
-from advbook.attacks.network import Network, prepare, warn_if_blind
+from advbook.attacks.losses import CLEARANCE, ranked_targets, success_margin
+from advbook.attacks.network import Network, prepare, warn_of_zero_gradient
 from advbook.attacks.norms import Norm, as_norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
@@ -39,13 +39,13 @@ def deepfool(
     ball, steps = as_norm(norm), as_count("steps", steps)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     candidates, stretch = as_count("candidates", candidates), 1 + as_number("overshoot", overshoot)
-    blind = np.zeros(len(pixels), bool)
+    zero_gradient = np.zeros(len(pixels), bool)
     for batch in batches(len(pixels), fitting_batch(pixels, batch_size), "DeepFool"):
         found, goal = pixels[batch].copy(), classes[batch]
         rows = np.arange(len(found))
         for step in range(steps):
             logits = network.logits(found[rows])
-            standing = margin(logits, goal[rows], targeted) <= 0
+            standing = success_margin(logits, goal[rows], targeted) <= 0
             rows, logits = rows[standing], logits[standing]
             if not rows.size:
                 break
@@ -55,9 +55,9 @@ def deepfool(
             share = 0.5 if step < min(2, steps // 2) else stretch
             found[rows] = np.clip(found[rows] + share * jump, 0, 1)
             if step == 0:
-                blind[batch][rows] = ball.size(jump) == 0
+                zero_gradient[batch][rows] = ball.size(jump) == 0
         pixels[batch] = ball.confine(found, pixels[batch], budget)
-    warn_if_blind(blind)
+    warn_of_zero_gradient(zero_gradient)
     return pixels
 
 
@@ -72,12 +72,14 @@ def shortest_jump(
 ) -> np.ndarray:
     """Return the shortest step to where a linear model would tie the label with a rival."""
     classes = np.arange(network.classes)
-    rivals = ranked_rivals(logits, labels)[:, : 1 if targeted else candidates]
-    weights = (rivals[..., None] == classes).astype(np.float32) - (labels[:, None, None] == classes)
+    targets = ranked_targets(logits, labels)[:, : 1 if targeted else candidates]
+    weights = (targets[..., None] == classes).astype(np.float32) - (
+        labels[:, None, None] == classes
+    )
     weights *= -1 if targeted else 1
     gaps = -np.einsum("irc,ic->ir", weights, logits)
     gaps += 10 * CLEARANCE * np.abs(logits).max(axis=1, keepdims=True)
-    normals = feasible(network.slopes(images, weights), images[:, None])
+    normals = feasible(network.jacobian(images, weights), images[:, None])
     rates = np.linalg.norm(normals.reshape(*gaps.shape, -1).astype(np.float64), ball.dual, axis=2)
     lengths = np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0)
     nearest = np.arange(len(images)), lengths.argmin(axis=1)

@@ -5,7 +5,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from advbook.attacks.loop import Loop, Reading
-from advbook.attacks.losses import lead, log_odds
+from advbook.attacks.losses import log_odds, margin
 from advbook.attacks.network import finite
 from advbook.attacks.norms import PIXELS, feasible, unit
 from advbook.detectors import AdversarialVAE
@@ -63,7 +63,7 @@ def evade(
             score = detector.divergence(logits, detector.reconstruction_logits(images, noise))
             gain = towards * log_odds(logits, labels)
             joint = tf.math.log_sigmoid(gain) - weight * score
-        ahead = towards * lead(logits, labels) - _MARGIN
+        ahead = towards * margin(logits, labels) - _MARGIN
         fooled = ahead > 0
         if method == "joint":
             gradient = feasible(tape.gradient(joint, images), images, tf)
@@ -71,8 +71,8 @@ def evade(
             fool, hide = tape.gradient(gain, images), -tape.gradient(score, images)
             gradient = orthogonal_step(fool, hide, fooled, images)
         # A misclassified iterate has positive merit, and so ranks above all that are not.
-        merit = tf.where(fooled, 1 / (tf.abs(score) + 1e-12), ahead)
-        return Reading(finite(gradient), fooled & (score <= limit), merit)
+        objective = tf.where(fooled, 1 / (tf.abs(score) + 1e-12), ahead)
+        return Reading(finite(gradient), fooled & (score <= limit), objective)
 
     return Loop(probe, detector.image_shape, norm, stop_early=True, anneal=True).run(
         pixels,

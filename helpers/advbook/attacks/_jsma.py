@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.losses import log_odds, margin
-from advbook.attacks.network import prepare, warn_if_blind
+from advbook.attacks.losses import log_odds, success_margin
+from advbook.attacks.network import prepare, warn_of_zero_gradient
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_share
 
@@ -33,16 +33,16 @@ def jsma(
     network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     rounds = int(as_share("max_share", max_share) * np.prod(pixels.shape[1:])) // 2
     extreme, towards = 0.0 if darken else 1.0, 1 if targeted else -1
-    blind = np.zeros(len(pixels), bool)
+    zero_gradient = np.zeros(len(pixels), bool)
     for batch in batches(len(pixels), fitting_batch(pixels, batch_size), "JSMA"):
         found, goal = pixels[batch].copy(), classes[batch]
         values, rows = found.reshape(len(found), -1), np.arange(len(found))
         for step in range(rounds):
-            logits, _, gradient = network.climb(log_odds, found[rows], goal[rows])
+            logits, _, gradient = network.value_and_gradient(log_odds, found[rows], goal[rows])
             gain = towards * gradient.reshape(len(rows), -1) * (extreme - values[rows])
-            standing = margin(logits, goal[rows], targeted) <= 0
+            standing = success_margin(logits, goal[rows], targeted) <= 0
             if step == 0:
-                blind[batch] = standing & ~gradient.any(axis=(1, 2, 3))
+                zero_gradient[batch] = standing & ~gradient.any(axis=(1, 2, 3))
             pairs = np.argpartition(gain, -2, axis=1)[:, -2:]
             going = standing & (np.take_along_axis(gain, pairs, axis=1).sum(axis=1) > 0)
             rows = rows[going]
@@ -50,5 +50,5 @@ def jsma(
             if not rows.size:
                 break
         pixels[batch] = found
-    warn_if_blind(blind)
+    warn_of_zero_gradient(zero_gradient)
     return pixels

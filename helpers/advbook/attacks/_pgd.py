@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks.loop import Loop, Reading
-from advbook.attacks.losses import CLEARANCE, lead, log_odds
+from advbook.attacks.losses import CLEARANCE, log_odds, margin
 from advbook.attacks.network import Network, finite, prepare
 from advbook.inputs import as_count, as_epsilon, as_number
 
@@ -161,7 +161,9 @@ def _build_loop(
             tape.watch(images)
             logits = network(images)
             gain = towards * log_odds(logits, labels)
-        success = towards * lead(logits, labels) > CLEARANCE * tf.reduce_max(tf.abs(logits), axis=1)
+        success = towards * margin(logits, labels) > CLEARANCE * tf.reduce_max(
+            tf.abs(logits), axis=1
+        )
         return Reading(finite(tape.gradient(gain, images)), success, gain)
 
     return Loop(

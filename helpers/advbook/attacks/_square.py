@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook.attacks.losses import margin
+from advbook.attacks.losses import success_margin
 from advbook.attacks.norms import PIXELS, as_norm, per_image
 from advbook.attacks.oracle import consult
 from advbook.batching import batches, fitting_batch
@@ -52,7 +52,7 @@ def square(
         raise ValueError("Square needs scores, and the model returns classes. Use hop_skip_jump.")
 
     enough = 0 if stop_early else np.inf
-    todo = np.flatnonzero(margin(answers, classes, targeted) <= enough)
+    todo = np.flatnonzero(success_margin(answers, classes, targeted) <= enough)
     start, propose = (_stripes, _flat_square) if norm == "linf" else (_tiles, _peaked_square)
     for batch in batches(len(todo), size, "Square"):
         rows = todo[batch]
@@ -64,7 +64,7 @@ def square(
             )
             trial = propose(rng, change, np.clip(side, 1, min(height, width))) if query else change
             shown = ball.confine(originals + epsilon * trial, originals, epsilon)
-            ahead = margin(oracle.ask(shown, rows), classes[rows], targeted)
+            ahead = success_margin(oracle.ask(shown, rows), classes[rows], targeted)
             kept = ahead >= best  # a tie is kept too, so that the search wanders over a plateau
             change[kept], best[kept], pixels[rows[kept]] = trial[kept], ahead[kept], shown[kept]
             if (best > enough).any():

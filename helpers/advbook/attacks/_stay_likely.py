@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks.loop import Loop, Reading
-from advbook.attacks.losses import lead
+from advbook.attacks.losses import margin
 from advbook.attacks.network import finite, prepare
 from advbook.batching import never_alone
 from advbook.inputs import as_epsilon, as_number
@@ -43,7 +43,7 @@ def stay_likely(
             tape.watch(images)
             rounded = tf.round(images * TOP) / TOP + (images - tf.stop_gradient(images))
             bits = tf.reduce_mean(never_alone(pixelcnn.bits, rounded), axis=(1, 2))
-            ahead = -lead(network(images), labels)
+            ahead = -margin(network(images), labels)
             gain = tf.minimum(ahead, 1.0) - weight * tf.nn.relu(bits - threshold + _HEADROOM)
         gradient = tf.where(
             (images > 0) | (not keep_black), finite(tape.gradient(gain, images)), 0.0

@@ -75,7 +75,7 @@ def substitute_rounds(
         fresh, step = pixels[chosen], step_size * (-1) ** ((done - 1) // period)
         for rows in batches(len(fresh), size, "Augmenting"):
             weights = answers[chosen[rows], None, None] == np.arange(width)
-            slope = network.slopes(fresh[rows], weights)[:, 0]
+            slope = network.jacobian(fresh[rows], weights)[:, 0]
             fresh[rows] = np.clip(fresh[rows] - step * np.sign(slope), 0, 1)
         told = np.minimum(decisions(oracle(fresh, size)), width - 1)
         pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])

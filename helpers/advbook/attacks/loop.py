@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from advbook.attacks.network import warn_if_blind
+from advbook.attacks.network import warn_of_zero_gradient
 from advbook.attacks.norms import PIXELS, Norm, as_norm
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
@@ -18,7 +18,7 @@ class Reading(NamedTuple):
 
     gradient: tf.Tensor  # the way to go
     success: tf.Tensor  # the attacker has what it wants
-    merit: tf.Tensor  # ranks iterates that are equal in success; higher is better
+    objective: tf.Tensor  # ranks iterates that are equal in success; higher is better
 
 
 # (images, labels, seed for tf.random.stateless_*) -> Reading
@@ -34,9 +34,9 @@ class _State(NamedTuple):
 
 
 def _beats(
-    success: tf.Tensor, merit: tf.Tensor, old_success: tf.Tensor, old_merit: tf.Tensor
+    success: tf.Tensor, objective: tf.Tensor, old_success: tf.Tensor, old_objective: tf.Tensor
 ) -> tf.Tensor:
-    return tf.where(success == old_success, merit >= old_merit, success)
+    return tf.where(success == old_success, objective >= old_objective, success)
 
 
 class Loop:
@@ -98,7 +98,7 @@ class Loop:
 
         best = images.copy()
         success, guided = np.zeros((2, len(images)), bool)
-        merit = np.full(len(images), -np.inf, np.float32)
+        objective = np.full(len(images), -np.inf, np.float32)
         for restart in range(restarts):
             starts, seeds = np.random.default_rng([seed, restart]).spawn(2)
             todo = np.flatnonzero(~success) if self.stop_early else np.arange(len(images))
@@ -116,11 +116,11 @@ class Loop:
                     int(seeds.integers(2**31)),
                     judge=self.keep_best or restarts > 1,
                 )
-                better = _beats(won, value, success[rows], merit[rows]).numpy()
-                for kept, new in ((best, found), (success, won), (merit, value)):
+                better = _beats(won, value, success[rows], objective[rows]).numpy()
+                for kept, new in ((best, found), (success, won), (objective, value)):
                     kept[rows[better]] = new.numpy()[better]
                 guided[rows] |= moved.numpy()
-        warn_if_blind(~guided & ~success)
+        warn_of_zero_gradient(~guided & ~success)
         return best
 
     def _ascend(
@@ -184,7 +184,7 @@ class Loop:
         self, kept: tuple[tf.Tensor, ...], rows: tf.Tensor, images: tf.Tensor, reading: Reading
     ) -> tuple[tf.Tensor, ...]:
         """Write the new iterates into `kept`, where they are better."""
-        new = (images, reading.success, reading.merit)
+        new = (images, reading.success, reading.objective)
         if self.keep_best:
             better = _beats(*new[1:], *(tf.gather(old, rows) for old in kept[1:]))
             rows, new = (

@@ -18,34 +18,34 @@ def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return own - tf.reduce_logsumexp(others, axis=-1)
 
 
-def lead(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Return by how much the label's logit is above the best of the others."""
     own, others = _split(logits, labels)
     return own - tf.reduce_max(others, axis=-1)
 
 
-def dlr(logits: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor | None = None) -> tf.Tensor:
+def dlr(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor | None = None) -> tf.Tensor:
     """Return the label's lead over a rival (the best by default), over the top logits' spread.
 
     Shifting or scaling the logits leaves this ratio alone. It needs four classes; with fewer, the
     lead itself is returned.
     """
     own, others = _split(logits, labels)
-    gap = own - (tf.reduce_max(others, axis=-1) if rivals is None else _split(logits, rivals)[0])
+    gap = own - (tf.reduce_max(others, axis=-1) if targets is None else _split(logits, targets)[0])
     if logits.shape[-1] < 4:
         return gap
     top = tf.math.top_k(logits, 4).values
     return tf.math.divide_no_nan(gap, top[:, 0] - (top[:, 2] + top[:, 3]) / 2)
 
 
-def margin(logits: np.ndarray, labels: np.ndarray, targeted: bool) -> np.ndarray:
+def success_margin(logits: np.ndarray, labels: np.ndarray, targeted: bool) -> np.ndarray:
     """Return how far past the boundary each image is, in logits. Above 0, the attack has won."""
     is_label = labels[:, None] == np.arange(logits.shape[1])
     ahead = logits[is_label] - np.where(is_label, -np.inf, logits).max(axis=1)
     return (ahead if targeted else -ahead) - CLEARANCE * np.abs(logits).max(axis=1)
 
 
-def ranked_rivals(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def ranked_targets(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each image's other classes, from the most likely to the least."""
     is_label = labels[:, None] == np.arange(logits.shape[1])
     return np.argsort(np.where(is_label, np.inf, -logits), axis=1, kind="stable")[:, :-1]

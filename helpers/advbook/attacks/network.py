@@ -31,7 +31,7 @@ class Network:
     def logits(self, images: np.ndarray) -> np.ndarray:
         return models.checked(self._run("logits", self, images).numpy())
 
-    def climb(
+    def value_and_gradient(
         self, loss: Callable[..., tf.Tensor], images: np.ndarray, *labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the logits, `loss(logits, *labels)` and its gradient, from one pass each way."""
@@ -46,7 +46,7 @@ class Network:
         logits, value, gradient = self._run((loss, len(labels)), trace, images, *labels)
         return models.checked(logits.numpy()), value.numpy(), gradient.numpy()
 
-    def slopes(self, images: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def jacobian(self, images: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the gradients of several weighted sums of logits, from one forward pass.
 
         `weights` has shape (count, sums, classes), and the result (count, sums, *image_shape).
@@ -106,11 +106,12 @@ def finite(gradient: tf.Tensor | None) -> tf.Tensor:
     return tf.where(tf.math.is_finite(gradient), gradient, 0.0)
 
 
-def warn_if_blind(blind: np.ndarray) -> None:
+def warn_of_zero_gradient(zero_gradient: np.ndarray) -> None:
     """Warn about the images that an attack failed on without ever seeing a gradient."""
-    if blind.any():
+    if zero_gradient.any():
+        count = f"{zero_gradient.sum()} of {len(zero_gradient)}"
         warnings.warn(
-            f"The gradient was zero or NaN throughout for {blind.sum()} of {len(blind)} images, so "
+            f"The gradient was zero or NaN throughout for {count} images, so "
             "the attack could not move them. That is no evidence of robustness.",
             RuntimeWarning,
             stacklevel=3,

@@ -36,8 +36,8 @@ def certify_intervals(
     truth, proven = as_labels(labels, len(pixels), classes), np.zeros(len(pixels), bool)
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Certifying"):
         one_hot = ops.one_hot(truth[rows], classes)
-        leads = ops.convert_to_numpy(ibp.worst_margins(model, pixels[rows], one_hot, epsilon))
-        clear = leads > _ROUNDING * np.abs(leads).max(axis=1, keepdims=True)
+        margins = ops.convert_to_numpy(ibp.worst_margins(model, pixels[rows], one_hot, epsilon))
+        clear = margins > _ROUNDING * np.abs(margins).max(axis=1, keepdims=True)
         proven[rows] = clear.sum(axis=1) == classes - 1  # the label's lead over itself is 0
     return proven
 

@@ -43,8 +43,8 @@ def purify(
 @lru_cache(maxsize=16)
 def greedy_decoder(pixelcnn: PixelCNN, epsilon: float) -> Decoder:
     """Return the purifier as a Keras model from levels to levels."""
-    reach = math.floor(epsilon * TOP + 1e-4)
-    return Decoder(pixelcnn, lambda mixture, centre: mixture.likeliest(centre, reach))
+    radius = math.floor(epsilon * TOP + 1e-4)
+    return Decoder(pixelcnn, lambda mixture, centre: mixture.likeliest(centre, radius))
 
 
 class Purified(keras.Model):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import attacks, defenses, models
-from advbook.attacks.losses import margin
+from advbook.attacks.losses import success_margin
 from advbook.attacks.network import as_network, prepare
 from advbook.attacks.norms import as_norm
 from advbook.batching import batches, fitting_batch
@@ -96,8 +96,8 @@ class Cascade:
         probed = pixels[:PROBED], truth[:PROBED]
         self.saturated = (self._margins(*probed) < -checks.UNDERFLOW).mean()
         self.bpda, self.direct = attacks.BPDA(model, self.shape), self._steadied(model)
-        self.blind = checks.blind_share(self.network, *probed, self.size)
-        self.views = {"": self.direct} if self.blind < 1 else {}
+        self.zero_gradient = checks.zero_gradient_share(self.network, *probed, self.size)
+        self.views = {"": self.direct} if self.zero_gradient < 1 else {}
         if self.bpda.bridged:
             self.views[" with BPDA"] = self._steadied(self.bpda)
 
@@ -134,7 +134,7 @@ class Cascade:
         return checks.describe(
             probabilities=self.network.view.from_probabilities,
             saturated=self.saturated,
-            blind=self.blind,
+            zero_gradient=self.zero_gradient,
             bridged=self.bpda.bridged,
             draws=self.draws if self.random else 0,
             standing=standing,
@@ -147,11 +147,13 @@ class Cascade:
         budget: dict[str, Any] = {"epsilon": epsilon, "norm": self.norm, "batch_size": size}
         # For a random model, an example that only just succeeds is a coin toss.
         search: dict[str, Any] = {**budget, "seed": self.seed, "stop_early": not self.random}
-        climb: dict[str, Any] = search | {
+        value_and_gradient: dict[str, Any] = search | {
             name: self.effort[name] for name in ("steps", "candidates")
         }
         stages: dict[str, _Attack] = {
-            f"APGD-{loss.upper()}{how}": partial(attacks.apgd, view, loss=loss, **climb)
+            f"APGD-{loss.upper()}{how}": partial(
+                attacks.apgd, view, loss=loss, **value_and_gradient
+            )
             for loss in ("ce", "dlr")
             for how, view in self.views.items()
         }
@@ -200,7 +202,7 @@ class Cascade:
     def _margins(self, batch: np.ndarray, classes: np.ndarray) -> np.ndarray:
         parts = batches(len(batch), self.size, "Judging")
         return np.concatenate(
-            [margin(self.network.logits(batch[r]), classes[r], False) for r in parts]
+            [success_margin(self.network.logits(batch[r]), classes[r], False) for r in parts]
         )
 
     def _wrong(self, batch: np.ndarray, classes: np.ndarray) -> np.ndarray:

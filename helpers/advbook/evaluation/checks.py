@@ -18,16 +18,20 @@ def is_random(network: Network, images: np.ndarray) -> bool:
     return bool(np.ptp(runs, axis=0).max() > 1e-4 * np.abs(runs).max())
 
 
-def blind_share(network: Network, images: np.ndarray, labels: np.ndarray, size: int) -> float:
+def zero_gradient_share(
+    network: Network, images: np.ndarray, labels: np.ndarray, size: int
+) -> float:
     """Return the share of images whose gradient is zero or missing."""
     try:
         parts = batches(len(images), size, "Probing")
-        slopes = [network.climb(log_odds, images[r], labels[r])[2].any(PIXELS) for r in parts]
+        jacobian = [
+            network.value_and_gradient(log_odds, images[r], labels[r])[2].any(PIXELS) for r in parts
+        ]
     except ValueError as error:
         if NO_GRADIENT not in str(error):  # tracing keeps an error's text, but not a subclass
             raise
         return 1.0
-    return 1 - np.concatenate(slopes).mean()
+    return 1 - np.concatenate(jacobian).mean()
 
 
 def huge_budget(epsilon: float, ball: Norm, shape: tuple[int, ...]) -> float:
@@ -40,7 +44,7 @@ def describe(
     *,
     probabilities: bool,
     saturated: float,
-    blind: float,
+    zero_gradient: float,
     bridged: str,
     draws: int,
     standing: dict[str, np.ndarray],
@@ -63,8 +67,8 @@ def describe(
             "the scale-free DLR).",
         ),
         (
-            blind >= 0.05,
-            f"The gradient is zero on {blind:.0%} of the images tried. That stops gradient "
+            zero_gradient >= 0.05,
+            f"The gradient is zero on {zero_gradient:.0%} of the images tried. That stops gradient "
             "attacks, and is no evidence of robustness.",
         ),
         (

@@ -74,8 +74,8 @@ def _pixeldefend() -> Iterator[_Row]:
     for dataset, levels in EPSILON_ATTACK.items():
         threat, before = f"L∞ {levels}/255", comparison.unaware(dataset, levels)
         for title, stages in comparison.aware(dataset).items():
-            classifier, front = pipelines(dataset)[title]
-            names = [classifier, *["pixelcnn"] * bool(front.reach)]
+            classifier, preprocessor = pipelines(dataset)[title]
+            names = [classifier, *["pixelcnn"] * bool(preprocessor.epsilon_defend)]
             names += ["adversarial-fgsm"] * (classifier == "purified")  # which it starts from
             rows = {"clean": before[title]["clean"][: len(stages["unaware"])]}
             rows |= {"unaware": stages["unaware"], "aware": stages["Square"]}

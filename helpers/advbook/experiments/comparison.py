@@ -11,9 +11,9 @@ from advbook.evaluation.intervals import Estimate, rate
 from advbook.experiments.pixeldefend import (
     ATTACKS,
     BUDGETS,
-    REACHES,
+    DEFEND_LEVELS,
     THRESHOLDS,
-    Front,
+    Preprocessor,
     aware_name,
     pipelines,
 )
@@ -22,12 +22,15 @@ from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
 Cells = dict[str, dict[str, np.ndarray]]  # by pipeline and column, which images are right
 
 
-def reaches(dataset: str) -> dict[str, list[Estimate]]:
-    """Return the ResNet's accuracy on validation images at each of `REACHES`, by attack."""
+def by_epsilon_defend(dataset: str) -> dict[str, list[Estimate]]:
+    """Return the ResNet's accuracy on validation images at each of `DEFEND_LEVELS`, by attack."""
     table = stored.load(f"{dataset}/pixeldefend/reach")
     keys = {"no attack": ("clean", 0)} | {f"BIM, ε = {e}": ("BIM", e) for e in BUDGETS[dataset]}
     return {
-        name: [rate(table[Front(reach=reach).row(*key)]) for reach in REACHES[dataset]]
+        name: [
+            rate(table[Preprocessor(epsilon_defend=epsilon_defend).row(*key)])
+            for epsilon_defend in DEFEND_LEVELS[dataset]
+        ]
         for name, key in keys.items()
     }
 
@@ -36,8 +39,8 @@ def thresholds(dataset: str) -> Cells:
     """Return the adaptive purifier's outcomes on validation images at each of `THRESHOLDS`."""
     table, rows = stored.load(f"{dataset}/pixeldefend/threshold"), {}
     for bits in THRESHOLDS[dataset]:
-        front = Front(reach=EPSILON_DEFEND[dataset], threshold=bits)
-        cells = _outcomes(table, front, EPSILON_ATTACK[dataset])
+        preprocessor = Preprocessor(epsilon_defend=EPSILON_DEFEND[dataset], threshold=bits)
+        cells = _outcomes(table, preprocessor, EPSILON_ATTACK[dataset])
         rows[f"under {bits} bits"] = {name: cells[name] for name in ("clean", "strongest")}
     return rows
 
@@ -45,14 +48,18 @@ def thresholds(dataset: str) -> Cells:
 def unaware(dataset: str, levels: int) -> Cells:
     """Return the outcomes with no attack, under each of the paper's, and under the strongest."""
     return {
-        title: _outcomes(stored.load(f"{dataset}/pixeldefend/unaware-{classifier}"), front, levels)
-        for title, (classifier, front) in pipelines(dataset).items()
+        title: _outcomes(
+            stored.load(f"{dataset}/pixeldefend/unaware-{classifier}"), preprocessor, levels
+        )
+        for title, (classifier, preprocessor) in pipelines(dataset).items()
     }
 
 
-def _outcomes(table: dict[str, np.ndarray], front: Front, levels: int) -> dict[str, np.ndarray]:
-    cells = {"clean": table[front.row()]}
-    cells |= {attack: table[front.row(attack, levels)] for attack in ATTACKS}
+def _outcomes(
+    table: dict[str, np.ndarray], preprocessor: Preprocessor, levels: int
+) -> dict[str, np.ndarray]:
+    cells = {"clean": table[preprocessor.row()]}
+    cells |= {attack: table[preprocessor.row(attack, levels)] for attack in ATTACKS}
     return cells | {"strongest": np.all(list(cells.values()), axis=0)}
 
 

@@ -12,7 +12,7 @@ from advbook import imagenet, models, stickers, zoo
 from advbook.zoo import patch_data
 
 
-def rivals(name: str, seed: int = 0) -> dict[str, np.ndarray]:
+def patches_to_compare(name: str, seed: int = 0) -> dict[str, np.ndarray]:
     """Return a shipped sticker, and a random one of the same size."""
     sticker = zoo.load(name)
     noise = np.random.default_rng(seed).random(sticker.shape, np.float32)
@@ -43,7 +43,9 @@ class Hijacking:
         recipe = zoo.card(self.sticker)["recipe"]
         network, aim = network or zoo.load(recipe["network"]), recipe["aim"]
         photos, rows = patch_data.photos(self.split, aim, count or self.count), {}
-        patches = rivals(self.sticker, self.seed) | {"pasted photo": imagenet.photo(aim)}
+        patches = patches_to_compare(self.sticker, self.seed) | {
+            "pasted photo": imagenet.photo(aim)
+        }
         for name, patch in patches.items():
             for area in self.areas:
                 views = stickers.paste(patch, photos, world(self.sticker, area), seed=self.seed)
@@ -82,6 +84,6 @@ class Hiding:
 
         return {"bare": hidden(zoo.load(self.sticker), 0)} | {
             f"{name}, {area}": hidden(patch, area)
-            for name, patch in rivals(self.sticker, self.seed).items()
+            for name, patch in patches_to_compare(self.sticker, self.seed).items()
             for area in self.areas
         }

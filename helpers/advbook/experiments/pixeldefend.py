@@ -17,7 +17,10 @@ BUDGETS = {"fashion_mnist": (8, 25), "cifar10": (2, 8, 16)}
 SQUEEZED_BITS = {"fashion_mnist": 3, "cifar10": 5}
 # Adaptive PixelDefend's bits per dimension: the best of the candidates, on validation images.
 THRESHOLD = {"fashion_mnist": 3.5, "cifar10": 3.5}
-REACHES = {"fashion_mnist": (0, 8, 16, 24, 32, 48, 64, 96), "cifar10": (0, 4, 8, 12, 16, 24, 32)}
+DEFEND_LEVELS = {
+    "fashion_mnist": (0, 8, 16, 24, 32, 48, 64, 96),
+    "cifar10": (0, 4, 8, 12, 16, 24, 32),
+}
 THRESHOLDS = {
     "fashion_mnist": (0.0, 2.0, 2.5, 3.0, 3.5, 4.0, 5.0),
     "cifar10": (0.0, 3.0, 3.5, 4.0, 4.5, 5.0),
@@ -75,38 +78,43 @@ def paper_attacks(
 
 
 @dataclass(frozen=True)
-class Front:
-    """What stands before a classifier: nothing, a squeezer, or a purifier with this `reach`."""
+class Preprocessor:
+    """What stands before a classifier: nothing, a squeezer, or a purifier."""
 
     bits: int = 0
-    reach: int = 0
+    epsilon_defend: int = 0
     threshold: float = 0.0
 
+    def labels(self) -> dict[str, float]:
+        """Return the settings that are in use, under the words that stored tables have for them."""
+        words = {"bits": self.bits, "reach": self.epsilon_defend, "threshold": self.threshold}
+        return {word: value for word, value in words.items() if value}
+
     def row(self, attack: str = "clean", levels: int = 0) -> str:
-        """Name the outcomes behind this front, in a stored table."""
-        parts = [f"{key} {value}" for key, value in vars(self).items() if value]
+        """Name the outcomes behind this preprocessor, in a stored table."""
+        parts = [f"{key} {value}" for key, value in self.labels().items()]
         return f"{', '.join(parts) or 'bare'}: {attack} {levels}"
 
     def apply(self, dataset: str, images: np.ndarray) -> np.ndarray:
         """Return what the classifier gets to see."""
         if self.bits:
             return np.array(defenses.median_filter(defenses.reduce_bits(images, self.bits)))
-        if not self.reach:
+        if not self.epsilon_defend:
             return images
         pixelcnn = _load(f"{dataset}/pixelcnn")
-        purify = partial(defenses.purify, pixelcnn, epsilon=self.reach / TOP)
-        purified = _remembered((dataset, self.reach), purify, images)
+        purify = partial(defenses.purify, pixelcnn, epsilon=self.epsilon_defend / TOP)
+        purified = _remembered((dataset, self.epsilon_defend), purify, images)
         if self.threshold:
             passed = _remembered((dataset, "bits"), pixelcnn.bits_per_dim, images) < self.threshold
             purified[passed] = images[passed]
         return purified
 
 
-def pipelines(dataset: str) -> dict[str, tuple[str, Front]]:
-    """Return the rows of the comparison, each with its classifier and its front."""
-    bare, squeezer = Front(), Front(bits=SQUEEZED_BITS[dataset])
-    purifier = Front(reach=EPSILON_DEFEND[dataset])
-    adaptive = Front(reach=EPSILON_DEFEND[dataset], threshold=THRESHOLD[dataset])
+def pipelines(dataset: str) -> dict[str, tuple[str, Preprocessor]]:
+    """Return the rows of the comparison, each with its classifier and its preprocessor."""
+    bare, squeezer = Preprocessor(), Preprocessor(bits=SQUEEZED_BITS[dataset])
+    purifier = Preprocessor(epsilon_defend=EPSILON_DEFEND[dataset])
+    adaptive = Preprocessor(epsilon_defend=EPSILON_DEFEND[dataset], threshold=THRESHOLD[dataset])
     return {
         "ResNet": ("resnet", bare),
         "VGG": ("vgg", bare),
@@ -126,11 +134,11 @@ def pipelines(dataset: str) -> dict[str, tuple[str, Front]]:
 
 @dataclass(frozen=True)
 class Unaware:
-    """The paper's attacks on a bare classifier, judged behind each of its `fronts`."""
+    """The paper's attacks on a bare classifier, judged behind each of its `preprocessors`."""
 
     dataset: str
     classifier: str
-    fronts: tuple[Front, ...]
+    preprocessors: tuple[Preprocessor, ...]
     budgets: tuple[int, ...]
     attacks: tuple[str, ...] = ATTACKS
     split: str = "test"
@@ -142,13 +150,16 @@ class Unaware:
         return [f"{self.dataset}/{self.classifier}", f"{self.dataset}/pixelcnn"]
 
     def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return which of the first `count` images are right, by front, attack and budget."""
+        """Return which of the first `count` images are right, in each row."""
         model = _load(self.models[0])
         images, labels = datasets.load(self.dataset, self.split, count or self.count)
         found = paper_attacks(model, images, labels, self.budgets, self.attacks, self.seed)
         return {
-            front.row(*key): models.predict(model, front.apply(self.dataset, examples)) == labels
-            for front in self.fronts
+            preprocessor.row(*key): models.predict(
+                model, preprocessor.apply(self.dataset, examples)
+            )
+            == labels
+            for preprocessor in self.preprocessors
             for key, examples in ({("clean", 0): images} | found).items()
         }
 
@@ -159,7 +170,7 @@ class Aware:
 
     dataset: str
     classifier: str
-    front: Front
+    preprocessor: Preprocessor
     levels: int
     steps: int = 40
     queries: int = 300
@@ -169,20 +180,22 @@ class Aware:
 
     @property
     def models(self) -> list[str]:
-        names = [self.classifier, "pixelcnn", "imitator"][: 3 if self.front.reach else 1]
+        names = [self.classifier, "pixelcnn", "imitator"][
+            : 3 if self.preprocessor.epsilon_defend else 1
+        ]
         return [f"{self.dataset}/{name}" for name in names]
 
     def views(self) -> dict[str, keras.Model]:
         """Return the pipeline under each name of its gradient. All give the same answers."""
         classifier, *others = map(_load, self.models)
-        if self.front.bits:
-            squeezed = defenses.squeezed(classifier, bits=self.front.bits)
+        if self.preprocessor.bits:
+            squeezed = defenses.squeezed(classifier, bits=self.preprocessor.bits)
             return {"BPDA": attacks.BPDA(squeezed, classifier.input_shape[1:])}
-        if not self.front.reach:
+        if not self.preprocessor.epsilon_defend:
             return {"BPDA": classifier}  # with nothing to bridge, it is the true gradient
         settings: dict[str, Any] = {
-            "epsilon": self.front.reach / TOP,
-            "threshold": self.front.threshold or None,
+            "epsilon": self.preprocessor.epsilon_defend / TOP,
+            "threshold": self.preprocessor.threshold or None,
         }
         return {
             name: defenses.Purified(classifier, others[0], stand_in=stand_in, **settings)
@@ -204,12 +217,12 @@ class Aware:
         stages: dict[str, Any] = {
             name: partial(attacks.pgd, view, **search) for name, view in views.items()
         }
-        if self.front.threshold:
+        if self.preprocessor.threshold:
             stages["bypass"] = partial(
                 attacks.stay_likely,
                 pipeline.classifier,
                 pixelcnn=pipeline.pixelcnn,
-                threshold=self.front.threshold,
+                threshold=self.preprocessor.threshold,
                 epsilon=self.levels / TOP,
                 steps=self.steps,
             )
@@ -226,22 +239,27 @@ class Aware:
 def tables(dataset: str) -> dict[str, Unaware | Aware]:
     """Return the experiments on one data set, under the names that they are stored by."""
     rows, main = pipelines(dataset).values(), EPSILON_ATTACK[dataset]
-    reach = EPSILON_DEFEND[dataset]
+    epsilon_defend = EPSILON_DEFEND[dataset]
     tuning: dict[str, Any] = {"split": "validation", "count": 500}
-    reaches = tuple(Front(reach=each) for each in REACHES[dataset])
-    thresholds = tuple(Front(reach=reach, threshold=each) for each in THRESHOLDS[dataset])
+    by_epsilon_defend = tuple(Preprocessor(epsilon_defend=each) for each in DEFEND_LEVELS[dataset])
+    thresholds = tuple(
+        Preprocessor(epsilon_defend=epsilon_defend, threshold=each) for each in THRESHOLDS[dataset]
+    )
     found: dict[str, Unaware | Aware] = {
-        "reach": Unaware(dataset, "resnet", reaches, BUDGETS[dataset], ("BIM",), **tuning),
+        "reach": Unaware(
+            dataset, "resnet", by_epsilon_defend, BUDGETS[dataset], ("BIM",), **tuning
+        ),
         "threshold": Unaware(dataset, "adversarial-fgsm", thresholds, (main,), **tuning),
     }
-    for classifier, front in rows:
-        fronts = tuple(other for name, other in rows if name == classifier)
-        found[f"unaware-{classifier}"] = Unaware(dataset, classifier, fronts, BUDGETS[dataset])
-        found[aware_name(classifier, front)] = Aware(dataset, classifier, front, main)
+    for classifier, preprocessor in rows:
+        preprocessors = tuple(other for name, other in rows if name == classifier)
+        found[f"unaware-{classifier}"] = Unaware(
+            dataset, classifier, preprocessors, BUDGETS[dataset]
+        )
+        found[aware_name(classifier, preprocessor)] = Aware(dataset, classifier, preprocessor, main)
     return {f"{dataset}/pixeldefend/{name}": table for name, table in found.items()}
 
 
-def aware_name(classifier: str, front: Front) -> str:
+def aware_name(classifier: str, preprocessor: Preprocessor) -> str:
     """Return the last part of the name of a pipeline's `Aware` table."""
-    kinds = [key for key, value in vars(front).items() if value]
-    return "-".join(["aware", classifier, *kinds])
+    return "-".join(["aware", classifier, *preprocessor.labels()])

@@ -34,8 +34,8 @@ def worst_margins(model: Any, images: Any, one_hot: Any, epsilon: Any) -> Any:
     own = ops.matmul(one_hot, ops.transpose(head.kernel))
     spread = ops.abs(own[:, :, None] - head.kernel)
     centre = ops.matmul((low + high) / 2, head.kernel) + (head.bias if head.use_bias else 0.0)
-    lead = ops.sum(one_hot * centre, axis=1, keepdims=True) - centre
-    return lead - ops.sum((high - low)[:, :, None] / 2 * spread, axis=1)
+    margin = ops.sum(one_hot * centre, axis=1, keepdims=True) - centre
+    return margin - ops.sum((high - low)[:, :, None] / 2 * spread, axis=1)
 
 
 def _through(layer: keras.Layer, low: Any, high: Any) -> tuple[Any, Any]:

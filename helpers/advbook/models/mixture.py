@@ -62,10 +62,10 @@ class Mixture(NamedTuple):
             mixture = mixture.given(level)
         return ops.logsumexp(mixture.logits, axis=-1) - ops.logsumexp(self.logits, axis=-1)
 
-    def likeliest(self, centre: Any, reach: int) -> Any:
-        """Return the next channel's most probable level within `reach` of `centre`."""
+    def likeliest(self, centre: Any, radius: int) -> Any:
+        """Return the next channel's most probable level within `radius` of `centre`."""
         mean, weights = self.means[0] + self.shifts[0], ops.softmax(self.logits)
-        offsets = ops.convert_to_tensor(np.arange(-reach, reach + 2) - 0.5, mean.dtype)
+        offsets = ops.convert_to_tensor(np.arange(-radius, radius + 2) - 0.5, mean.dtype)
         edges = centre[..., None] + offsets
         # A sigmoid near 1 has no digits left for differences, so a component that lies below the
         # window is measured from its other end.
@@ -74,7 +74,7 @@ class Mixture(NamedTuple):
         # Where all probabilities underflow, the level nearest to the mean wins.
         distance = ops.abs(edges[..., 1:] - 0.5 - ops.sum(weights * mean, axis=-1, keepdims=True))
         best = ops.argmax(below[..., 1:] - below[..., :-1] - 1e-35 * distance, axis=-1)
-        return ops.clip(centre + ops.cast(best, mean.dtype) - reach, 0, TOP)
+        return ops.clip(centre + ops.cast(best, mean.dtype) - radius, 0, TOP)
 
     def quantile(self, share: Any) -> Any:
         """Return the next channel's level at this share of its distribution, to draw from it."""

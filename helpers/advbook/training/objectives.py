@@ -221,10 +221,10 @@ class IntervalBounds:
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
         scale = _ramp(step, self.ramp)
-        leads = ibp.worst_margins(model.model, images, targets, scale * self.epsilon)
+        margins = ibp.worst_margins(model.model, images, targets, scale * self.epsilon)
         weight = scale * (1 - self.clean_weight)
         clean = cross_entropy(targets, model(images, training=True))
-        return weight * cross_entropy(targets, -leads) + (1 - weight) * clean
+        return weight * cross_entropy(targets, -margins) + (1 - weight) * clean
 
 
 Objective = Callable[[Logits, Any, Any, Step], Any]

@@ -80,8 +80,8 @@ def grad_cam(
         (output,) = outputs.values()
         if (gradient := tape.gradient(score, output)) is None:
             raise ValueError("No gradient leads from the class's score back to that layer.")
-        features, slopes = (tf.cast(x[: batch.shape[0]], "float32") for x in (output, gradient))
-        evidence = tf.reduce_sum(_weights(features, slopes, plus_plus) * features, 3, True)
+        features, gradients = (tf.cast(x[: batch.shape[0]], "float32") for x in (output, gradient))
+        evidence = tf.reduce_sum(_weights(features, gradients, plus_plus) * features, 3, True)
         return tf.image.resize(evidence, pixels.shape[1:3])[..., 0]
 
     maps = np.zeros(pixels.shape[:3], np.float32)
@@ -92,11 +92,11 @@ def grad_cam(
     return maps / np.where(peaks > 0, peaks, 1)
 
 
-def _weights(features: Any, slopes: Any, plus_plus: bool) -> Any:
+def _weights(features: Any, gradients: Any, plus_plus: bool) -> Any:
     if not plus_plus:
-        return tf.reduce_mean(slopes, (1, 2), keepdims=True)
+        return tf.reduce_mean(gradients, (1, 2), keepdims=True)
     # The paper's g^2 / (2 g^2 + g^3 sum(A)), with g^2 cancelled so that a tiny g cannot underflow.
-    rising = tf.nn.relu(slopes)
+    rising = tf.nn.relu(gradients)
     shares = tf.math.divide_no_nan(rising, 2 + rising * tf.reduce_sum(features, (1, 2), True))
     return tf.reduce_sum(shares, (1, 2), keepdims=True)
 

@@ -192,7 +192,7 @@ def _train_pixelcnn(
 def _train_imitator(
     recipe: ImitatorRecipe, schedule: dict[str, Any], folder: Path, path: Path
 ) -> tuple[History, dict[str, Any]]:
-    rng, reach = np.random.default_rng(recipe.seed), recipe.epsilon_defend
+    rng, epsilon_defend = np.random.default_rng(recipe.seed), recipe.epsilon_defend
     victim = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
     purify = _purifier(recipe, folder)
 
@@ -205,13 +205,13 @@ def _train_imitator(
         return both, purify(both)
 
     def loss(images: Any, targets: Any, _: fitting.Step) -> Any:
-        return ops.mean(ops.square((model(images) - targets) / reach), axis=(1, 2, 3))
+        return ops.mean(ops.square((model(images) - targets) / epsilon_defend), axis=(1, 2, 3))
 
     images, targets = pairs("train", recipe.count)
-    model = models.imitator(images.shape[1:], reach, seed=recipe.seed)
+    model = models.imitator(images.shape[1:], epsilon_defend, seed=recipe.seed)
     history = fitting.fit(model, loss, images, targets, clip=1.0, **schedule)
     _round_to_half(model)
-    header = {"image_shape": images.shape[1:], "epsilon": reach}
+    header = {"image_shape": images.shape[1:], "epsilon": epsilon_defend}
     save_arrays(path, model.get_weights(), header, kind="imitator", version=1)
     images, targets = pairs("test", 500)
     missed = np.square(model.predict(images, batch_size=500, verbose=0) - targets).mean()
