@@ -147,7 +147,9 @@ def test_bad_requests_are_named(chain, album):
         "Choose from pixels": lambda: visualization.maximise(chain, 0, method="lucid"),
         "sees 8 x 8": lambda: visualization.responses(chain, 3, np.zeros((1, 9, 9, 3))),
         "one image, not 2": lambda: visualization.feature_maps(chain, np.zeros((2, 32, 32, 3))),
-        "Only grad_cam": lambda: visualization.feature_stack(keras.Sequential([chain])),
+        "Only grad_cam": lambda: visualization.feature_stack(
+            keras.Model(chain.inputs, chain.outputs)
+        ),
     }
     for message, call in cases.items():
         with pytest.raises(ValueError, match=message):

@@ -11,7 +11,15 @@ import tensorflow as tf
 from advbook.batching import batches
 from advbook.inputs import as_count, as_generator, as_number
 from advbook.tracing import compiled
-from advbook.visualization.stack import as_channels, geometry, normalise, unpadded, up_to
+from advbook.visualization.stack import (
+    as_channels,
+    geometry,
+    normalise,
+    patch_stack,
+    trace,
+    unpadded,
+    up_to,
+)
 
 METHODS = ("pixels", "smooth", "fourier")
 # Brightness, red against blue, and green against both. Photos vary most in the first.
@@ -41,12 +49,14 @@ def maximise(
             "fourier" climbs in a spectrum that favours low frequencies, and jitters the patch.
         batch_size: Channels climbed together. By default, as many as make a million pixels.
     """
-    stack, rng = up_to(model, layer), as_generator(seed)
-    chosen, steps = np.array(as_channels(stack, channels), np.int32), as_count("steps", steps)
+    path = up_to(trace(model), layer)
+    stack = patch_stack(path)
+    chosen = np.array(as_channels(path[-1], channels), np.int32)
+    rng, steps = as_generator(seed), as_count("steps", steps)
     rate, roughness = as_number("learning_rate", learning_rate), as_number("roughness", roughness)
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
-    if isinstance(stack[-1], keras.layers.ReLU):
+    if _is_relu(stack[-1]):
         stack = stack[:-1]
     size, depth = geometry(stack)[0], model.input_shape[-1]
     extremes = np.arange(2, dtype=np.float32).repeat(depth).reshape(2, 1, 1, depth)
@@ -91,6 +101,12 @@ def maximise(
             values = climb(values, chosen[rows], corners[step.start], float(step.stop))
         patches[rows] = (draw(values[0], jitter, jitter) - black) / (white - black)
     return patches.clip(0, 1)
+
+
+def _is_relu(layer: keras.Layer) -> bool:
+    if isinstance(layer, keras.layers.Activation):
+        return layer.activation is keras.activations.relu
+    return isinstance(layer, keras.layers.ReLU)
 
 
 def _smoothed(patches: Any, roughness: float) -> Any:

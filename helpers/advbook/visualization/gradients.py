@@ -3,10 +3,9 @@
 The pass is compiled, since an eager one also computes the gradients of all the kernels.
 """
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import keras
@@ -18,25 +17,39 @@ from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
 from advbook.tracing import compiled
-from advbook.visualization.stack import feature_stack, one_image, up_to
+from advbook.visualization.layouts import Layouts, follow
+from advbook.visualization.stack import feature_stack, one_image, trace, up_to
 
-_CONVOLUTIONS = (keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D)
+
+class _Call(NamedTuple):
+    layer: keras.Layer
+    inputs: Any
+    output: Any
 
 
 def attention(model: keras.Model, image: ArrayLike, label: int | None = None) -> list[np.ndarray]:
     """Return, for each layer and position, the L2 length over channels of the logit's gradient.
 
-    The class is `label`, or else the predicted one.
+    The class is `label`, or else the predicted one. Each map has shape (height, width).
     """
-    pixels, stack = one_image(image), feature_stack(model)
+    pixels = one_image(image)
     view = models.Logits(model, pixels.shape[1:])
+    stack = feature_stack(model)
     labels = None if label is None else as_labels(label, 1, view.classes)
 
     @partial(compiled, autograph=False)
     def lengths(batch: Any) -> list[Any]:
-        tape, score, outputs = _record(view, stack, batch, labels)
-        gradients = tape.gradient(score, [outputs[layer] for layer in stack])
-        return [tf.norm(gradient[0], axis=-1) for gradient in gradients]
+        logits, calls = _record(view, stack, batch)
+        layouts = follow(batch)
+        calls = _with_maps(calls, layouts)
+        gradients = tf.gradients(_score(view, logits, labels), [call.output for call in calls])
+        maps = []
+        for call, gradient in zip(calls, gradients, strict=True):
+            if gradient is None:
+                raise ValueError(f"No gradient leads from the score back to {call.layer.name}.")
+            channels_last = tf.transpose(gradient, layouts[call.output.ref()].axes)
+            maps.append(tf.norm(tf.cast(channels_last[0], "float32"), axis=-1))
+        return maps
 
     return [models.checked(length.numpy()) for length in lengths(pixels)]
 
@@ -52,8 +65,9 @@ def grad_cam(
 ) -> np.ndarray:
     """Return a Grad-CAM map for each image, of the image's height and width, scaled to [0, 1].
 
-    The model may be Sequential, Functional or subclassed, with other models nested in it, and may
-    return logits or probabilities. A map with no positive evidence is all zeros.
+    The model may be Sequential, Functional or subclassed, with other models and custom layers
+    nested in it, and may return logits or probabilities. Of a lone logit z, class 1 explains z and
+    class 0 explains -z. A map with no positive evidence is all zeros.
 
     Args:
         labels: The classes to explain. By default, the predicted ones.
@@ -64,23 +78,27 @@ def grad_cam(
     pixels = as_images(images)
     view = models.Logits(model, pixels.shape[1:])
     classes = None if labels is None else as_labels(labels, len(pixels), view.classes)
-    watched = list(dict.fromkeys(_leaves(model)))
-    if isinstance(layer, str):
-        watched = [one for one in watched if one.name == layer]
-        if len(watched) != 1:
-            raise ValueError(f"The model has {len(watched)} layers named {layer!r}, and not one.")
-    elif layer is not None:
-        watched = up_to(model, layer)[-1:]
+    watched, which = _watched(model, layer)
 
     @partial(compiled, autograph=False)
     def explain(batch: Any, wanted: Any) -> Any:
-        tape, score, outputs = _record(view, watched, batch, wanted)
-        if not (outputs := _last_map(outputs) if layer is None else outputs):
+        logits, calls = _record(view, watched, batch)
+        layouts = follow(batch)
+        if layer is None:
+            outputs = _last_maps(calls, layouts, logits)
+        else:
+            outputs = [call.output for call in _with_maps(calls, layouts)]
+        if not outputs:
             raise ValueError("Found no feature map there. Set `layer` to the name of one.")
-        (output,) = outputs.values()
-        if (gradient := tape.gradient(score, output)) is None:
+        output = outputs[which]
+        (gradient,) = tf.gradients(_score(view, logits, wanted), output)
+        if gradient is None:
             raise ValueError("No gradient leads from the class's score back to that layer.")
-        features, gradients = (tf.cast(x[: batch.shape[0]], "float32") for x in (output, gradient))
+        axes = layouts[output.ref()].axes
+        features, gradients = (
+            tf.cast(tf.transpose(tensor, axes)[: batch.shape[0]], "float32")
+            for tensor in (output, gradient)
+        )
         evidence = tf.reduce_sum(_weights(features, gradients, plus_plus) * features, 3, True)
         return tf.image.resize(evidence, pixels.shape[1:3])[..., 0]
 
@@ -101,45 +119,74 @@ def _weights(features: Any, gradients: Any, plus_plus: bool) -> Any:
     return tf.reduce_sum(shares, (1, 2), keepdims=True)
 
 
+def _score(view: models.Logits, logits: Any, labels: Any) -> Any:
+    if labels is None:
+        labels = tf.argmax(logits, 1)
+    if view.lone_score:  # the logits are (0, z), and a constant has no gradient
+        logits = tf.stack([-logits[:, 1], logits[:, 1]], axis=1)
+    return tf.gather(logits, labels, batch_dims=1)
+
+
+def _watched(model: keras.Model, layer: int | str | None) -> tuple[list[keras.Layer], int]:
+    """Return the layers to record, and which of their feature maps to explain."""
+    if layer is not None and not isinstance(layer, str):
+        steps = up_to(trace(model), layer)
+        return [step.layer for step in steps if step.number is not None], layer
+    watched = model._flatten_layers(include_self=False)  # `layers` stops at a custom layer
+    if layer is not None:
+        watched = [one for one in watched if one.name == layer]
+        if len(watched) != 1:
+            raise ValueError(f"The model has {len(watched)} layers named {layer!r}, and not one.")
+    return watched, -1
+
+
 def _record(
-    view: models.Logits, watched: list[keras.Layer], pixels: Any, labels: Any
-) -> tuple[tf.GradientTape, Any, dict[keras.Layer, Any]]:
-    """Run the model under a tape, and keep the feature maps of these layers as they pass.
+    view: models.Logits, watched: list[keras.Layer], pixels: Any
+) -> tuple[Any, list[_Call]]:
+    """Run the model. Return its logits, and the calls of these layers in the order they ended.
 
     Keras cannot build a model that ends inside a nested one, so each layer's `call` is wrapped
     for the length of this pass.
     """
-    outputs: dict[keras.Layer, Any] = {}
+    calls = []
 
     def keeping(layer: keras.Layer) -> Any:
         call = layer.call
 
         def wrapped(*arguments: Any, **settings: Any) -> Any:
             output = call(*arguments, **settings)
-            if tf.is_tensor(output) and len(output.shape) == 4:
-                tape.watch(output)
-                outputs.pop(layer, None)  # a layer that is used twice counts where it ran last
-                outputs[layer] = output
+            calls.append(_Call(layer, arguments, output))
             return output
 
         return mock.patch.object(layer, "call", wrapped)
 
-    with ExitStack() as wrappers, tf.GradientTape(watch_accessed_variables=False) as tape:
-        for layer in watched:
+    with ExitStack() as wrappers:
+        for layer in dict.fromkeys(watched):
             wrappers.enter_context(keeping(layer))
-        logits = view(pixels)
-        score = tf.gather(logits, tf.argmax(logits, 1) if labels is None else labels, batch_dims=1)
-    return tape, score, outputs
+        return view(pixels), calls
 
 
-def _leaves(model: keras.Model) -> Iterator[keras.Layer]:
-    for layer in model.layers:
-        yield layer
-        if isinstance(layer, keras.Model):
-            yield from _leaves(layer)
+def _with_maps(calls: list[_Call], layouts: Layouts) -> list[_Call]:
+    """Return the calls that put out a feature map."""
+    calls = [call for call in calls if tf.is_tensor(call.output)]
+    return [call for call in calls if call.output.shape.rank == 4 and call.output.ref() in layouts]
 
 
-def _last_map(outputs: dict[keras.Layer, Any]) -> dict[keras.Layer, Any]:
-    sizes = [x.shape[1:3] for one, x in outputs.items() if isinstance(one, _CONVOLUTIONS)]
-    size = [size for size in sizes if size != (1, 1)][-1:]
-    return dict([(one, x) for one, x in outputs.items() if x.shape[1:3] in size][-1:])
+def _last_maps(calls: list[_Call], layouts: Layouts, logits: Any) -> list[Any]:
+    """Return the feature maps from the last convolution on, until they are pooled.
+
+    Those that pass between layers are preferred, since inside a layer one may be a mere term of
+    a formula. There are none if a single layer convolves and pools globally.
+    """
+    last = layouts.get(logits.ref())
+    if last is None or last.depth == 0:
+        return []
+    maps = [
+        key
+        for key, layout in layouts.items()
+        if layout.depth == last.depth and layout.size != (1, 1) and layout.describes(key.deref())
+    ]
+    passed = keras.tree.flatten([(call.inputs, call.output) for call in calls])
+    between_layers = {tensor.ref() for tensor in passed if tf.is_tensor(tensor)}
+    maps = [key for key in maps if key in between_layers] or maps
+    return [key.deref() for key in maps if layouts[key].size == layouts[maps[0]].size]

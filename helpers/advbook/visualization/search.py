@@ -10,7 +10,15 @@ import numpy as np
 from advbook import images
 from advbook.batching import batches
 from advbook.inputs import as_count
-from advbook.visualization.stack import as_channels, geometry, normalise, unpadded, up_to
+from advbook.visualization.stack import (
+    as_channels,
+    geometry,
+    normalise,
+    patch_stack,
+    trace,
+    unpadded,
+    up_to,
+)
 
 
 class Patch(NamedTuple):
@@ -37,11 +45,13 @@ def top_patches(
     """
     if isinstance(paths, (str, Path)):
         raise TypeError("paths must be a list of files. For a folder, pass images.find(folder).")
+    steps = trace(model)
     count, side = as_count("count", count), model.input_shape[1]
-    stacks = {layer: up_to(model, layer) for layer in sorted(channels)}
+    stacks = {layer: patch_stack(up_to(steps, layer)) for layer in sorted(channels)}
     best: dict[tuple[int, int], list[Patch]] = {}
     for layer, stack in stacks.items():
-        best |= {(layer, channel): [] for channel in as_channels(stack, channels[layer])}
+        chosen = as_channels(up_to(steps, layer)[-1], channels[layer])
+        best |= {(layer, channel): [] for channel in chosen}
         if geometry(stack)[0] > side:
             raise ValueError(f"Layer {layer} sees more than a whole photo of {side} pixels.")
 
