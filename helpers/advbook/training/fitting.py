@@ -111,16 +111,15 @@ def fit(
 
     history, path = History(), None
     if checkpoints is not None:
-        extras: list[Any] = [decay, clip] if decay or clip else []
-        extras += [optimizer] if optimizer != "adam" else []
-        settings = json.dumps([epochs, batch_size, learning_rate, seed, loss_settings, *extras])
+        stepping = [optimizer, learning_rate, decay, clip]
+        settings = json.dumps([epochs, batch_size, seed, stepping, loss_settings])
         run = [np.frombuffer(settings.encode(), np.uint8), images, targets, *network.get_weights()]
         path = Path(checkpoints) / f"{fingerprint(run)[:16]}.safetensors"
         if path.exists():
             arrays, header = load_arrays(path, kind="checkpoint", version=1)
             for variable, array in zip(state, arrays, strict=True):
                 variable.assign(array)
-            history = History(header["losses"], header["seconds"], header.get("checks", []))
+            history = History(header["losses"], header["seconds"], header["checks"])
 
     for epoch in range(len(history.losses), epochs):
         started, total = time.perf_counter(), 0.0

@@ -46,14 +46,6 @@ class AugmentedRecipe(ClassifierRecipe):
 
 
 @dataclass(frozen=True)
-class RestartedRecipe(AugmentedRecipe):
-    """A classifier whose training ends with a warm restart: a second round, at a lower rate."""
-
-    later_epochs: int = 3
-    later_rate: float = 4e-3
-
-
-@dataclass(frozen=True)
 class PurifiedRecipe(AugmentedRecipe):
     """The classifier `start`, tuned on purified images: clean ones, and BIM examples against it."""
 
@@ -157,7 +149,7 @@ RECIPES |= {
 }
 
 
-# In levels: the paper's main budget, and the purifier's reach, chosen on validation images.
+# In levels: the paper's main budget, and the purifier's, which was chosen on validation images.
 EPSILON_ATTACK = {"fashion_mnist": 25, "cifar10": 8}
 EPSILON_DEFEND = {"fashion_mnist": 48, "cifar10": 24}
 
@@ -212,7 +204,7 @@ RECIPES["cifar10/pixelcnn"] = PixelCNNRecipe(
 RECIPES |= _pixeldefend(
     "cifar10",
     {
-        "resnet": {"epochs": 7, "architecture": "resnet"},
+        "resnet": {"epochs": 10, "architecture": "resnet"},
         "vgg": {"epochs": 4},
         "label-smoothing": {"epochs": 4},
         "adversarial-fgsm": {"epochs": 8},
@@ -226,7 +218,6 @@ RECIPES |= _pixeldefend(
     learning_rate=1e-2,
     optimizer="soap",
 )
-RECIPES["cifar10/resnet"] = RestartedRecipe(**vars(RECIPES["cifar10/resnet"]))
 
 RECIPES["imagenet/sticker-toaster"] = StickerRecipe(
     "imagenet/vgg16", "toaster", {"area": [0.04, 0.12]}, epochs=5, views=200

@@ -31,7 +31,6 @@ from advbook.zoo.recipes import (
     PixelCNNRecipe,
     PurifiedRecipe,
     Recipe,
-    RestartedRecipe,
     StickerRecipe,
 )
 
@@ -121,11 +120,6 @@ def _train_classifier(
         if isinstance(recipe, AugmentedRecipe):
             objective = training.Augmented(objective, recipe.shift)
         history = training.train_classifier(model, images, labels, objective=objective, **schedule)
-        if isinstance(recipe, RestartedRecipe):
-            _round_to_half(model)
-            later = {"epochs": recipe.later_epochs, "learning_rate": recipe.later_rate}
-            schedule |= later | {"seed": recipe.seed + 1, "objective": objective}
-            history += training.train_classifier(model, images, labels, **schedule)
     else:
         history = method(model, images, labels, **recipe.settings, **schedule)
     _round_to_half(model)
