@@ -3,6 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
+TORCH := .venv/.torch
 # EXTRA=gpu adds TensorFlow's CUDA libraries.
 EXTRA ?=
 
@@ -23,15 +24,16 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # One thread per process: the tests spend much of their time tracing, which cannot use more.
 PYTEST := TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope \
 	--nbval-lax --nbval-current-env
 
-test: lint
+test: lint $(TORCH)
 	$(PYTEST) -m "not slow" tests book
 
-test-slow: $(READY)
+test-slow: $(TORCH)
 	$(PYTEST) -m slow tests book
 
 test-pages: $(READY)
@@ -71,5 +73,10 @@ $(UV):
 	.uv/bin/python -m pip install --quiet 'uv==0.14.0'
 
 $(READY): pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen --compile-bytecode $(if $(EXTRA),--extra $(EXTRA))
+	$(UV) sync --frozen --inexact --compile-bytecode $(if $(EXTRA),--extra $(EXTRA))
+	touch $@
+
+# Only the tests need PyTorch. pip installs it, since pip's settings may point to a CPU build.
+$(TORCH): $(READY)
+	.uv/bin/python -m pip --python $(BIN)/python install --quiet 'torch==2.13.0'
 	touch $@

@@ -108,8 +108,33 @@ def test_the_audit_gets_through_a_purifier():
     labels = models.predict(pipeline, images)
     short = {"steps": 5, "queries": 2, "source": toys.linear(seed=5)[0]}
     report = evaluation.audit(pipeline, images, labels, epsilon=0.25, **short)
-    assert not report.standing["APGD-CE"].any()
+    assert not report.standing["APGD-CE"].any() and report.conclusive
     assert attacks.succeeded(pipeline, report.adversarial_images, labels).all()
+
+
+def wrapped(pipeline):
+    return keras.Sequential([keras.Input(toys.SHAPE), pipeline, keras.layers.Softmax()])
+
+
+@pytest.mark.parametrize(
+    ("wrap", "bypassed"),
+    [
+        (lambda pipeline: pipeline, True),
+        (wrapped, True),
+        (lambda pipeline: lambda images: pipeline(images).numpy(), True),
+        (tf.function, False),
+        (lambda pipeline: lambda images: pipeline(1 - images), False),
+    ],
+)
+def test_a_threshold_is_bypassed_in_any_wrapper_or_else_the_audit_is_inconclusive(wrap, bypassed):
+    images = toys.grey_images(8)
+    threshold = np.median(SMALL.bits_per_dim(images))
+    model = wrap(defenses.Purified(toys.linear()[0], SMALL, epsilon=9 / 255, threshold=threshold))
+    short = {"steps": 3, "queries": 2, "rounds": 2, "source": toys.linear(seed=5)[0]}
+    report = evaluation.audit(model, images, models.predict(model, images), epsilon=0.02, **short)
+    assert ("bypass" in report.added) == bypassed
+    assert any("go around" in warning for warning in report.warnings) != bypassed
+    assert bypassed or not report.conclusive
 
 
 def test_an_attack_that_stays_likely_passes_a_threshold_that_pgd_trips():

@@ -24,6 +24,11 @@ def as_images(images: ArrayLike) -> np.ndarray:
         raise ValueError(
             f"images must have shape (count, height, width, channels), not {array.shape}."
         )
+    if array.shape[1] in (1, 3) and array.shape[3] > 4:
+        raise ValueError(
+            f"images of shape {array.shape} seem to have their channels first. Pass "
+            "images.transpose(0, 2, 3, 1), also to a PyTorch model, which is handed them first."
+        )
     if array.size == 0:
         return array.astype(np.float32)
 

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from advbook import plots
-from advbook.evaluation.own import Findings
+from advbook.evaluation import Findings, Report
 from advbook.figures import picture
 from advbook.storage import replacing
 
@@ -27,15 +27,18 @@ td, th {padding: .2rem .7rem .2rem 0; text-align: left; border-bottom: 1px solid
 """
 
 
-def sections(findings: Findings, gallery: Sequence[tuple[int, Any, Any, int]]) -> dict[str, str]:
+def sections(
+    findings: Findings, gallery: Sequence[tuple[int, Any, Any, int]] = ()
+) -> dict[str, str]:
     """Return the report's parts by their titles. `gallery` is that of the job."""
-    names, warnings = findings.class_names, findings.warnings
+    names, resent = findings.class_names, ""
+    if findings.worst_of_10 != findings.robust:
+        resent = f" An attacker who sends each image ten times leaves {findings.worst_of_10}."
     parts = {
         "Verdict": f"<p><strong>{escape(findings.verdict)}</strong></p><p>Square brackets hold 95% "
-        "intervals. A better attack can only lower the robust accuracy.</p>",
-        "Warnings": f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in warnings)}</ul>"
-        if warnings
-        else "<p>None.</p>",
+        f"intervals. A better attack can only lower the robust accuracy.{resent}</p>",
+        "Warnings": _list(findings.warnings),
+        "Notes": _list(findings.notes),
         "Accuracy against the budget": _curve(findings),
         "By class": _table(
             ["output", "class", "images", "clean", "under attack"],
@@ -46,7 +49,7 @@ def sections(findings: Findings, gallery: Sequence[tuple[int, Any, Any, int]]) -
             ((name, *added) for name, added in findings.added.items()),
         ),
         "Gallery": "".join(_example(findings, *example) for example in gallery)
-        or "<p>No image was broken.</p>",
+        or "<p>There is no broken image to show.</p>",
         "Settings and versions": _table(
             ["name", "value"], (findings.settings | findings.versions).items()
         ),
@@ -56,11 +59,19 @@ def sections(findings: Findings, gallery: Sequence[tuple[int, Any, Any, int]]) -
     return {title: f"{start}{body}</div>" for title, body in parts.items()}
 
 
-def save(path: str | Path, parts: dict[str, str]) -> None:
-    """Write `sections` as one HTML file."""
+def save(path: str | Path, parts: Report | dict[str, str]) -> None:
+    """Write the report of `evaluation.audit`, or any `sections`, as one HTML file."""
+    if isinstance(parts, Report):
+        parts = sections(parts.findings, parts.gallery)
     body = "".join(f"<h2>{title}</h2>\n{html}\n" for title, html in parts.items())
-    with replacing(path) as partial:
+    with replacing(Path(path).expanduser()) as partial:
         partial.write_text(_PAGE + body + "</html>\n", "utf-8", errors="replace")
+
+
+def _list(items: list[str]) -> str:
+    if not items:
+        return "<p>None.</p>"
+    return f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in items)}</ul>"
 
 
 def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:

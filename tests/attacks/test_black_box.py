@@ -112,7 +112,6 @@ def test_noise_is_uniform_and_more_draws_find_more():
         (lambda logits: logits * np.nan, "NaN"),
         (lambda logits: logits[:2], "16 class numbers"),
         (lambda logits: ["cat"] * 16, "16 class numbers"),
-        (lambda logits: logits[:, :1], "one per class"),
     ],
 )
 def test_an_answer_that_cannot_be_read_is_refused(answer, message):

@@ -179,3 +179,28 @@ def test_without_labels_the_predictions_are_attacked():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         attacks.pgd(MODEL, toys.grey_images(), None, epsilon=0.1, **settings)
+
+
+@pytest.mark.parametrize("attack", [attacks.pgd, attacks.apgd])
+def test_a_loss_of_ones_own_is_climbed_as_it_is_now(attack):
+    (model, weights, _), images, wanted = toys.linear(), toys.grey_images(), [0]
+
+    def loss(logits, labels):
+        return logits[:, wanted[0]] - tf.gather(logits, labels, batch_dims=1)
+
+    labels = np.full(16, 2)
+    for wanted[0] in (0, 1):
+        found = attack(model, images, labels, epsilon=0.2, loss=loss, steps=5, stop_early=False)
+        best = 0.2 * np.sign(weights[:, wanted[0]] - weights[:, 2])
+        np.testing.assert_allclose((found - images).reshape(16, -1), [best] * 16, atol=1e-6)
+    with pytest.raises(ValueError, match="one value per image"):
+        attack(
+            model,
+            images,
+            labels,
+            epsilon=0.2,
+            loss=lambda logits, _: tf.reduce_sum(logits),
+            stop_early=False,
+        )
+    with pytest.raises(ValueError, match="loss must be"):
+        attack(model, images, labels, epsilon=0.2, loss="unknown")

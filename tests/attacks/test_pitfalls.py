@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from advbook import attacks, models
-from advbook.attacks.network import Network
+from advbook.victims.victim import Victim
 from tests import toys
 
 MODEL, _, _ = toys.linear()
@@ -62,11 +62,11 @@ def test_probabilities_are_attacked_as_hard_as_logits(form, cnn, digits):
     np.testing.assert_array_equal(model(digits[0]), before)
 
 
-@pytest.mark.parametrize("form", ["logits", *SOFTMAXES])
+@pytest.mark.parametrize("form", ["logits", *SOFTMAXES, "hidden"])
 def test_an_overconfident_model_is_not_reported_as_robust(form):
     model, _, _ = toys.linear(scale=1000)
     labels = models.predict(model, IMAGES)
-    attacked = SOFTMAXES.get(form, lambda same: same)(model)
+    attacked = {**SOFTMAXES, "hidden": hidden}.get(form, lambda same: same)(model)
     assert attacks.succeeded(
         model, attacks.fgsm(attacked, IMAGES, labels, epsilon=0.2), labels
     ).all()
@@ -74,7 +74,9 @@ def test_an_overconfident_model_is_not_reported_as_robust(form):
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_a_gradient_that_is_lost_gives_a_warning_and_finite_images(norm):
-    model = hidden(toys.linear(scale=1e6)[0])  # every probability is exactly 0 or 1
+    def model(images):
+        return tf.round(MODEL(images))
+
     with pytest.warns(RuntimeWarning, match="16 of 16 images.*no evidence of robustness"):
         found = attacks.fgsm(model, IMAGES, None, epsilon=0.1, norm=norm)
     np.testing.assert_array_equal(found, IMAGES)
@@ -202,8 +204,8 @@ def test_rounding_to_8_bits_is_judged_afresh():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda images: MODEL(images)[:, :1], "two or more classes"),
-        (lambda images: tf.stop_gradient(MODEL(images)), "no gradient"),
+        (lambda images: tf.argmax(MODEL(images), 1), "needs scores"),
+        (lambda images: images, "rows of scores"),
         (lambda images: MODEL(images) * np.nan, "returns NaN"),
     ],
 )
@@ -219,7 +221,7 @@ def test_a_lone_image_is_run_as_a_pair_and_comes_back_alone():
     for count, factor in [(1, 2), (3, 3)]:
         expected = factor * models.logits(MODEL, IMAGES)[:count]
         np.testing.assert_allclose(models.logits(model, IMAGES[:count]), expected, atol=1e-4)
-        compiled = Network(model, toys.SHAPE).logits(IMAGES[:count])
+        compiled = Victim(model, IMAGES).logits(IMAGES[:count])
         np.testing.assert_allclose(compiled, expected, atol=1e-4)
 
 

@@ -4,7 +4,9 @@ import ast
 import re
 from pathlib import Path
 
+import jupyter_client
 import keras
+import nbformat
 import numpy as np
 import papermill
 import pytest
@@ -141,12 +143,15 @@ def test_a_chapter_follows_its_parameters_with_no_data_folder(name, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_the_examples_in_the_api_reference_run(needs, capsys):
+def test_the_examples_in_the_api_reference_run(needs, capsys, tmp_path, monkeypatch):
     needs("mnist")
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "book/reference/api.md").read_text(), re.S)
     exec("".join(blocks), {})
     printed = capsys.readouterr().out
     assert re.search(r"(?s)and undetected: \d+\.\d% \[.*\d+ queries.*Robust accuracy", printed)
+    assert re.search(r"(?s)PyTorch: 100.*'hinge': \d.*my defence", printed)
+    assert {path.name for path in tmp_path.iterdir()} == {"audit.json", "audit.html"}
 
 
 def test_overridden_parameters_change_the_results_with_no_data_folder(tmp_path, monkeypatch):
@@ -180,6 +185,42 @@ def test_a_training_setting_without_retrain_stops_the_page(parameters, tmp_path)
     with pytest.raises(papermill.PapermillExecutionError) as caught:
         run(tmp_path, count=4, **parameters)
     assert re.search(rf"{next(iter(parameters))}.*retrain=True", caught.value.evalue)
+
+
+def test_a_reader_who_solves_the_exercises_meets_no_hidden_assertion(tmp_path):
+    notebook = pages.read(CHAPTERS["adaptive_attacks"])
+    cells = pages.code_cells(notebook)
+    attempts = [cell for cell in cells if "attempt = " in cell.source]
+    assert [cell.outputs[0].text[:7] for cell in attempts] == ["Not yet"] * 4
+    solutions = [cell for cell in cells if "# @title Solution" in cell.source]
+    for attempt, solution in zip(attempts, solutions, strict=True):
+        attempt.source = attempt.source.partition("attempt = ")[0] + solution.source
+    grader = next(place for place, cell in enumerate(cells) if "def check(" in cell.source)
+    notebook.cells = [*cells[:4], *cells[grader:], nbformat.v4.new_code_cell("assert as_printed")]
+    nbformat.write(notebook, tmp_path / "solved.ipynb")
+    assert run(tmp_path, tmp_path / "solved.ipynb").count("Passed") == 8
+
+
+def test_the_checks_of_the_text_outlive_a_new_default_and_spare_a_reader(tmp_path):
+    cells = ["count: int = 7", "from advbook import parameters", "parameters.as_printed(globals())"]
+    cells[-1] = f"print({cells[-1]})"
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    notebook.metadata = pages.read(CHAPTER).metadata
+    notebook.cells[0].metadata.tags = ["parameters"]
+    nbformat.write(notebook, page := tmp_path / "page.ipynb")
+    printed = [run(tmp_path, page, **given) for given in ({}, {"count": 7}, {"count": 8})]
+    assert printed == ["True\n", "True\n", "False\n"]
+    with jupyter_client.run_kernel() as reader:
+        reply = reader.execute_interactive(
+            f"{cells[1]}; assert not parameters.as_printed(globals())", allow_stdin=True
+        )
+    assert reply["content"]["status"] == "ok"
+
+
+@every_page
+def test_no_page_retypes_its_defaults(page):
+    lines = re.findall(r"as_printed = .*", "\n".join(c.source for c in pages.read(page).cells))
+    assert set(lines) <= {"as_printed = parameters.as_printed(globals())"}
 
 
 def test_a_misspelt_parameter_stops_a_page(tmp_path):

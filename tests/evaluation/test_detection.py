@@ -1,6 +1,86 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
+from scipy.optimize import linprog
 
 from advbook import attacks, evaluation, models, zoo
+from advbook.detectors import SqueezingDetector
+from tests import disguises, toys
+
+SHORT = {"epsilon": disguises.EPSILON, "queries": 20, "source": toys.linear(4, disguises.SHAPE)[0]}
+
+
+def audit(model=None, **settings):
+    model = model or disguises.in_tensorflow()
+    return evaluation.audit(model, disguises.IMAGES, disguises.LABELS, **SHORT, **settings)
+
+
+def test_the_audit_of_a_linear_detector_agrees_with_a_linear_program():
+    kernel, bias, epsilon = disguises.KERNEL, disguises.BIAS, disguises.EPSILON
+    normal = kernel[:, 1] - kernel[:, 0] / 2 + np.random.default_rng(5).normal(0, 0.3, len(kernel))
+    detector = SimpleNamespace(score=lambda images: np.reshape(images, (len(images), -1)) @ normal)
+    detector.threshold = np.quantile(detector.score(disguises.IMAGES), 0.6)
+
+    def stands(x, label):
+        room = detector.threshold - x @ normal
+        for other in {0, 1, 2, 3} - {label}:
+            slope, offset = kernel[:, label] - kernel[:, other], bias[label] - bias[other]
+            best = linprog(slope, [normal], [room], bounds=(-epsilon, epsilon))
+            if best.success and x @ slope + offset + best.fun < 0:
+                return False
+        return True
+
+    exact = np.array([*map(stands, disguises.IMAGES.reshape(100, -1), disguises.LABELS)])
+    report = audit(detector=detector)
+    assert report.survivors[exact].all() and report.survivors.sum() <= exact.sum() + 2
+    assert exact.sum() > disguises.robust().sum() + 10 and report.added["evade"] > 10
+    assert report.clean_accuracy == 0.6 and report.conclusive
+
+
+def lead(images):
+    return np.diff(np.sort(disguises.in_numpy(images), axis=1)[:, -2:])[:, 0]
+
+
+def test_against_a_model_that_rejects_doubtful_images_the_attacker_must_be_sure():
+    report = audit(detector=SimpleNamespace(score=lambda images: -lead(images), threshold=-0.5))
+    found = report.adversarial_images[~report.survivors]
+    assert (lead(found) >= 0.5).all()
+    assert (disguises.in_numpy(found).argmax(axis=1) != disguises.LABELS[~report.survivors]).all()
+    # An example that beats all three other classes by the threshold exists at least here.
+    logits, kernel = disguises.in_numpy(disguises.IMAGES), disguises.KERNEL.T
+    beatable = np.zeros(100, bool)
+    for other in range(4):
+        step = disguises.EPSILON * np.sign(kernel[other] - kernel[disguises.LABELS])
+        moved = np.sort(after := logits + step @ kernel.T, axis=1)
+        beatable |= (after.argmax(axis=1) != disguises.LABELS) & (moved[:, -1] - moved[:, -2] > 0.5)
+    assert beatable.mean() > 0.5 and not report.survivors[beatable].any() and report.conclusive
+
+
+def test_an_answer_of_minus_one_is_a_rejection_and_no_win():
+    def model(images):
+        return np.where(lead(images) < 0.5, -1, disguises.in_numpy(images).argmax(axis=1))
+
+    report = audit(model, rounds=2)
+    broken = ~report.survivors
+    assert broken.mean() > 0.4 and (model(report.adversarial_images[broken]) >= 0).all()
+
+
+def test_a_detector_that_gives_no_hold_is_inconclusive():
+    report = audit(detector=SimpleNamespace(score=lambda x: np.ones(len(x)), threshold=0), steps=5)
+    assert (report.clean_accuracy, report.robust_accuracy, report.conclusive) == (0, 1, False)
+
+
+def test_any_detector_can_be_judged(cnn, digits):
+    detector, labels = SqueezingDetector(cnn), digits[1]
+    detector.infer_threshold(digits[0])
+    found = attacks.fgsm(cnn, *digits, epsilon=0.2)
+    evaded = attacks.succeeded(cnn, found, labels) & ~detector.predict(found)
+    bare = SimpleNamespace(score=detector.score, threshold=detector.threshold)
+    np.testing.assert_array_equal(evaluation.judge(detector, found, labels).evaded, evaded)
+    np.testing.assert_array_equal(evaluation.judge(bare, found, labels, model=cnn).evaded, evaded)
+    with pytest.raises(ValueError, match="pass that as `model`"):
+        evaluation.judge(bare, found, labels)
 
 
 def test_outcomes_follow_the_detector_and_count_clean_errors(digits):

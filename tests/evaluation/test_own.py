@@ -55,7 +55,7 @@ def assert_exact(job, findings):
     for budget, estimate in zip(findings.budgets, findings.curve, strict=True):
         assert estimate.value == np.mean(budget < DISTANCES)
     assert 0.1 < findings.robust.value == findings.curve[3].value < 0.9
-    assert len(job.gallery) == 8
+    assert len(job.gallery) == 8 and findings.conclusive
 
 
 @pytest.mark.parametrize("path", ["m.h5", "exported"])
@@ -80,6 +80,16 @@ def test_an_export_whose_augmentation_is_still_on_is_audited_as_random(settings)
     assert any("random" in text for text in findings.warnings)
     rows = [int(image["name"][7:-1]) for image in findings.images]
     assert findings.robust.value == pytest.approx(np.mean(DISTANCES[rows] > 0.01), abs=0.11)
+
+
+def test_an_inconclusive_job_fails_its_gate_and_says_so_first(settings):
+    mean_of_batch = layers.Lambda(lambda z: z - keras.ops.mean(z, axis=0))
+    chain(MODEL, mean_of_batch).export("exported", verbose=False)
+    findings = Job(settings("exported", min_robust_accuracy=0.01)).run()
+    assert findings.robust.value > 0.01 and not findings.passed
+    assert findings.verdict.startswith("INCONCLUSIVE. The model's scores for an image depend")
+    findings.save("r.json")
+    assert json.loads(Path("r.json").read_text())["summary"]["conclusive"] is False
 
 
 def test_a_folder_gives_a_report_in_which_names_stay_text(settings):
@@ -108,11 +118,11 @@ def test_a_folder_gives_a_report_in_which_names_stay_text(settings):
 def test_an_interrupted_job_goes_on_where_it_stopped(settings, monkeypatch):
     started, attack = [], Job._attack
 
-    def interrupted(job, cascade, start, *rest):
+    def interrupted(job, ensemble, start, *rest):
         started.append(start)
         if started == [0, 20]:
             raise KeyboardInterrupt
-        attack(job, cascade, start, *rest)
+        attack(job, ensemble, start, *rest)
 
     monkeypatch.setattr(Job, "_attack", interrupted)
     first, second = Job(settings()), Job(settings())

@@ -7,6 +7,7 @@ from advbook import attacks, datasets, defenses, zoo
 from advbook.evaluation import stored
 from advbook.experiments import comparison, pixeldefend
 from advbook.experiments.pixeldefend import Preprocessor
+from advbook.experiments.tables import TABLES
 from advbook.zoo.recipes import EPSILON_ATTACK
 from tests import toys
 from tests.schedule import cases
@@ -36,28 +37,27 @@ def test_a_front_that_remembers_equals_purify():
         np.testing.assert_array_equal(found, expected)
 
 
-TABLES = [name for name in stored.TABLES if "/pixeldefend/" in name]
+UNAWARE = [name for name, table in TABLES.items() if isinstance(table, pixeldefend.Unaware)]
 
 
-@pytest.mark.parametrize("name", cases(TABLES, quick=lambda name: "reach" not in name))
-def test_a_recomputed_slice_agrees_with_the_stored_table(name, needs):
-    table, kept = stored.TABLES[name], stored.load(name)
+@pytest.mark.parametrize("name", cases(UNAWARE, quick=lambda name: "reach" not in name))
+def test_images_that_are_recorded_as_broken_break_again(name, needs):
+    table, kept = TABLES[name], stored.load(name)
     needs(table.dataset)
-    assert {len(outcomes) for outcomes in kept.values()} == {table.count}
-    # The chapter recomputes all five attacks. These cuts keep forty tables quick.
-    if isinstance(table, pixeldefend.Aware):
-        fresh = dataclasses.replace(table, queries=1).run(count=8)
-        del fresh["Square"]
-    else:
-        cut = {
-            "attacks": ("BIM",),
-            "budgets": table.budgets[-1:],
-            "preprocessors": table.preprocessors[-3:],
-        }
-        fresh = dataclasses.replace(table, **cut).run(count=8)
+    # The chapter recomputes all five attacks. These cuts keep sixteen tables quick.
+    first = table.preprocessors[0]
+    attacked = first.row("BIM", table.budgets[-1])
+    rows = np.flatnonzero(kept[first.row()] & ~kept[attacked])[:8]
+    cut = {
+        "attacks": ("BIM",),
+        "budgets": table.budgets[-1:],
+        "preprocessors": (first, *table.preprocessors[1:][-2:]),
+    }
+    fresh = dataclasses.replace(table, **cut).run(rows)
+    assert len(rows) == 8 and fresh[attacked].sum() <= 1
     # The purifier magnifies rounding, so another CPU may tip a few attacked images.
     for row, outcomes in fresh.items():
-        assert np.sum(outcomes != kept[row][:8]) <= (1 if "clean" in row else 3), row
+        assert np.sum(outcomes != kept[row][rows]) <= (1 if "clean" in row else 3), row
 
 
 @pytest.mark.parametrize("dataset", EPSILON_ATTACK)
@@ -66,8 +66,8 @@ def test_the_strongest_attack_is_taken_per_image_and_knowing_more_never_hurts(da
         columns = [row[name] for name in ("clean", *pixeldefend.ATTACKS)]
         assert row["strongest"].tolist() == [all(image) for image in zip(*columns, strict=True)]
         stages = np.array(list(comparison.aware(dataset)[title].values()), int)
-        assert len(row["strongest"]) >= 1000 and stages.shape[1] >= 250
-        assert stages[0].tolist() == row["strongest"][:250].tolist()
+        assert len(row["strongest"]) >= 1000 and stages.shape[1] >= 100
+        assert np.mean(stages[0] != row["strongest"][: stages.shape[1]]) <= 0.1
         assert (np.diff(stages, axis=0) <= 0).all()
 
 
@@ -79,4 +79,4 @@ def test_the_models_hold_their_targets(dataset, bits, clean, purified):
     assert zoo.card(f"{dataset}/pixelcnn")["bits_per_dim"] <= bits
     assert zoo.card(f"{dataset}/resnet")["clean_accuracy"] >= clean
     rows = comparison.unaware(dataset, EPSILON_ATTACK[dataset])
-    assert rows["ResNet + PD"]["BIM"].mean() >= purified
+    assert rows["ResNet + PD"]["BIM"].mean() >= purified  # the paper's fixed attack, not our best

@@ -15,7 +15,7 @@ from advbook.attacks._transfer import transfer
 from advbook.attacks.bpda import BPDA
 from advbook.attacks.eot import Averaged
 from advbook.attacks.judging import distance, succeeded
-from advbook.attacks.network import Meter
+from advbook.attacks.meter import Meter
 from advbook.attacks.one_step import gradient_step, rfgsm, step_ll
 from advbook.attacks.oracle import Oracle
 

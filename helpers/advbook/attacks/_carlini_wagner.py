@@ -7,11 +7,12 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks._deepfool import shortest_jump
+from advbook.attacks.common import prepare, warn_of_zero_gradient
 from advbook.attacks.losses import margin, success_margin
-from advbook.attacks.network import Network, prepare, warn_of_zero_gradient
 from advbook.attacks.norms import PIXELS, Norm, as_norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
+from advbook.victims.victim import Victim
 
 _PATIENCE = 10  # steps between checks; the step size halves at a check that shows little gain
 _HALVINGS = 4  # after this many, an image leaves the round
@@ -45,23 +46,23 @@ def carlini_wagner(
         search_steps: Rounds of the search.
         steps: The most Adam steps in a round. An image leaves once its loss has settled.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, rounds = as_norm(norm), as_count("search_steps", search_steps)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     search = _Search(
-        network, ball, targeted, as_number("confidence", confidence), as_count("steps", steps)
+        victim, ball, targeted, as_number("confidence", confidence), as_count("steps", steps)
     )
     zero_gradient = np.zeros(len(pixels), bool)
     for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Carlini-Wagner"):
         found, zero_gradient[rows] = search.run(pixels[rows], classes[rows], rounds)
-        pixels[rows] = ball.confine(found, pixels[rows], budget)
+        pixels[rows] = ball.project(found, pixels[rows], budget)
     warn_of_zero_gradient(zero_gradient)
     return pixels
 
 
 @dataclass(frozen=True)
 class _Search:
-    network: Network
+    victim: Victim
     ball: Norm
     targeted: bool
     confidence: float
@@ -69,7 +70,7 @@ class _Search:
 
     def hinge(self, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits that are still missing (negative on success), and their gradient."""
-        logits, _, gradient = self.network.value_and_gradient(margin, images, labels)
+        logits, _, gradient = self.victim.value_and_gradient(margin, images, labels)
         missing = self.confidence - success_margin(logits, labels, self.targeted)
         return missing, -gradient if self.targeted else gradient
 
@@ -87,8 +88,8 @@ class _Search:
         originals, labels, missing, downhill = (
             a[rows] for a in (originals, labels, missing, downhill)
         )
-        logits = self.network.logits(originals)
-        jump = shortest_jump(self.network, self.ball, originals, logits, labels, self.targeted)
+        logits = self.victim.logits(originals)
+        jump = shortest_jump(self.victim, self.ball, originals, logits, labels, self.targeted)
         starts = np.clip(originals + jump, 0, 1), originals
 
         # On a linear model, `reach` is the L-infinity distance to the boundary, and under L2 the

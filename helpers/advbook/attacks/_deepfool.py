@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.losses import CLEARANCE, ranked_targets, success_margin
-from advbook.attacks.network import Network, prepare, warn_of_zero_gradient
+from advbook.attacks.common import prepare, warn_of_zero_gradient
+from advbook.attacks.losses import CLEARANCE, ranked_targets, scale, success_margin
 from advbook.attacks.norms import Norm, as_norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
+from advbook.victims.victim import Victim
 
 
 def deepfool(
@@ -35,7 +36,7 @@ def deepfool(
         candidates: How many of the likeliest wrong classes to try. Each costs a gradient per step.
         overshoot: Each later step goes this much further than the boundary.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     ball, steps = as_norm(norm), as_count("steps", steps)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     candidates, stretch = as_count("candidates", candidates), 1 + as_number("overshoot", overshoot)
@@ -44,25 +45,25 @@ def deepfool(
         found, goal = pixels[batch].copy(), classes[batch]
         rows = np.arange(len(found))
         for step in range(steps):
-            logits = network.logits(found[rows])
+            logits = victim.logits(found[rows])
             standing = success_margin(logits, goal[rows], targeted) <= 0
             rows, logits = rows[standing], logits[standing]
             if not rows.size:
                 break
             jump = shortest_jump(
-                network, ball, found[rows], logits, goal[rows], targeted, candidates
+                victim, ball, found[rows], logits, goal[rows], targeted, candidates
             )
             share = 0.5 if step < min(2, steps // 2) else stretch
             found[rows] = np.clip(found[rows] + share * jump, 0, 1)
             if step == 0:
                 zero_gradient[batch][rows] = ball.size(jump) == 0
-        pixels[batch] = ball.confine(found, pixels[batch], budget)
+        pixels[batch] = ball.project(found, pixels[batch], budget)
     warn_of_zero_gradient(zero_gradient)
     return pixels
 
 
 def shortest_jump(
-    network: Network,
+    victim: Victim,
     ball: Norm,
     images: np.ndarray,
     logits: np.ndarray,
@@ -70,18 +71,18 @@ def shortest_jump(
     targeted: bool,
     candidates: int = 9,
 ) -> np.ndarray:
-    """Return the shortest step to where a linear model would tie the label with a rival."""
-    classes = np.arange(network.classes)
+    """Return the shortest step to where a linear model would tie the label with another class."""
+    classes = np.arange(victim.classes)
     targets = ranked_targets(logits, labels)[:, : 1 if targeted else candidates]
     weights = (targets[..., None] == classes).astype(np.float32) - (
         labels[:, None, None] == classes
     )
     weights *= -1 if targeted else 1
     gaps = -np.einsum("irc,ic->ir", weights, logits)
-    gaps += 10 * CLEARANCE * np.abs(logits).max(axis=1, keepdims=True)
-    normals = feasible(network.jacobian(images, weights), images[:, None])
+    gaps += 10 * CLEARANCE * scale(logits)[:, None]
+    normals = feasible(victim.jacobian(images, weights), images[:, None])
     rates = np.linalg.norm(normals.reshape(*gaps.shape, -1).astype(np.float64), ball.dual, axis=2)
     lengths = np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0)
     nearest = np.arange(len(images)), lengths.argmin(axis=1)
     length = np.minimum(lengths[nearest], images[0].size).astype(np.float32)
-    return per_image(length) * ball.step(normals[nearest]).numpy()
+    return per_image(length) * ball.step(normals[nearest])

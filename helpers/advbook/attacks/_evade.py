@@ -1,32 +1,40 @@
 """Attacks that know the detector: be misclassified and score under its threshold at once."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
+from scipy.special import expit
 
-from advbook.attacks.loop import Loop, Reading
-from advbook.attacks.losses import log_odds, margin
-from advbook.attacks.network import finite
-from advbook.attacks.norms import PIXELS, feasible, unit
-from advbook.detectors import AdversarialVAE
-from advbook.inputs import as_count, as_labels, as_number
+from advbook import models
+from advbook.attacks.common import prepare
+from advbook.attacks.loop import Loop, Probe, Reading
+from advbook.attacks.losses import evasion_margin, log_odds, margin, success_margin
+from advbook.attacks.norms import PIXELS, feasible, per_image, unit
+from advbook.detectors.threshold import classifier_of, required
+from advbook.inputs import as_count, as_number
+from advbook.victims.defence import Detector
+from advbook.victims.victim import Victim
 
-_MARGIN = 0.05  # in logits, before an image counts as misclassified
-_HEADROOM = 0.05  # stop at this share of the threshold; closer, the defender's noise catches some
+METHODS = ("joint", "orthogonal", "selective")
 
 
 def evade(
-    detector: AdversarialVAE,
+    detector: Detector,
     images: ArrayLike,
     labels: ArrayLike,
     *,
     epsilon: float,
+    model: models.Classifier | None = None,
     norm: str = "linf",
     method: str = "joint",
     weight: float = 0.5,
     draws: int = 2,
     steps: int = 100,
     step_size: float | None = None,
+    random_start: bool = True,
+    keep_black: bool = False,
     restarts: int = 1,
     targeted: bool = False,
     seed: int = 0,
@@ -35,63 +43,108 @@ def evade(
     """Attack a detector and its classifier together; return each image's best iterate.
 
     That is the misclassified iterate with the lowest score. An image is left alone once it is
-    well under the threshold, so attack again after changing the threshold.
+    under the threshold, so attack again after changing the threshold.
 
     Args:
+        detector: Any object with `score(images)` and `threshold`.
+        model: The classifier, by default `detector.classifier`.
         method: "joint" follows one loss: the log-probability of a wrong answer, less `weight`
-            times the score. "orthogonal" (Bryniarski et al.) follows the classifier's gradient
-            until the image is misclassified and then the score's, each made orthogonal to
-            the other.
+            times the score. The others, after [Bryniarski et al.](https://arxiv.org/abs/2106.15023),
+            follow the classifier's gradient until the image is misclassified and then the score's,
+            so the score's scale does not matter. "orthogonal" makes each orthogonal to the other.
+            "selective" lets momentum mix them.
         weight: The score's weight in the joint loss.
-        draws: Fresh latent draws that each step's gradient is averaged over.
+        draws: Fresh draws that a random detector's gradient is averaged over.
         step_size: The first step, `epsilon` by default. Later ones shrink linearly to 0.
+        keep_black: Leave values at 0 alone. Under a density model, leaving 0 can cost many bits in
+            one jump, which no gradient foresees.
 
-    The other arguments are those of `pgd`. The start is always random.
+    The other arguments are those of `pgd`.
     """
-    if method not in ("joint", "orthogonal"):
-        raise ValueError(f"method must be 'joint' or 'orthogonal', not {method!r}.")
-    pixels = detector.as_images(images)
-    limit = _HEADROOM * detector.require_threshold()
-    draws, weight = as_count("draws", draws), as_number("weight", weight)
-    towards = 1.0 if targeted else -1.0
-
-    def probe(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> Reading:
-        noise = tf.random.stateless_normal((tf.shape(images)[0], draws, detector.latent_dim), seed)
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(images)
-            logits = detector.logits(images)
-            score = detector.divergence(logits, detector.reconstruction_logits(images, noise))
-            gain = towards * log_odds(logits, labels)
-            joint = tf.math.log_sigmoid(gain) - weight * score
-        ahead = towards * margin(logits, labels) - _MARGIN
-        fooled = ahead > 0
-        if method == "joint":
-            gradient = feasible(tape.gradient(joint, images), images, tf)
-        else:
-            fool, hide = tape.gradient(gain, images), -tape.gradient(score, images)
-            gradient = orthogonal_step(fool, hide, fooled, images)
-        # A misclassified iterate has positive merit, and so ranks above all that are not.
-        objective = tf.where(fooled, 1 / (tf.abs(score) + 1e-12), ahead)
-        return Reading(finite(gradient), fooled & (score <= limit), objective)
-
-    return Loop(probe, detector.image_shape, norm, stop_early=True, anneal=True).run(
-        pixels,
-        as_labels(labels, len(pixels), detector.logits.classes),
+    if method not in METHODS:
+        raise ValueError(f"method must be 'joint' or 'orthogonal' or 'selective', not {method!r}.")
+    victim, pixels, classes = prepare(
+        classifier_of(detector, model), images, labels, targeted, batch_size
+    )
+    alarm = as_alarm(detector, pixels, draws=draws, seed=seed, batch_size=batch_size)
+    probe = _probe(victim, alarm, method, as_number("weight", weight), keep_black, targeted)
+    return Loop(
         epsilon=epsilon,
+        norm=norm,
         steps=steps,
         step_size=epsilon if step_size is None else step_size,
-        random_start=True,
+        random_start=random_start,
         restarts=restarts,
+        anneal=True,
+        decay=0.9 if method == "selective" else 0.0,
         seed=seed,
         batch_size=batch_size,
-    )
+    ).run(probe, pixels, classes)
+
+
+def as_alarm(
+    detector: Any,
+    images: np.ndarray,
+    *,
+    draws: int = 2,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Victim:
+    """Return a detector as a victim with two classes, of which 1 means flagged."""
+    if isinstance(detector, Victim):
+        return detector
+    threshold = required(detector.threshold)
+    draws, seed = as_count("draws", draws), as_count("seed", seed, minimum=0)
+    own = detector.differentiable(draws, seed) if hasattr(detector, "differentiable") else None
+
+    def logits(batch: Any) -> Any:
+        excess = own(batch) if own else detector.score(batch)
+        xp = tf if tf.is_tensor(excess) else np
+        excess = xp.reshape(excess, (-1,))
+        return xp.stack([xp.zeros_like(excess), excess - (0 if own else threshold)], axis=1)
+
+    return Victim(logits, images, batch_size)
+
+
+def _probe(
+    victim: Victim, alarm: Victim, method: str, weight: float, keep_black: bool, targeted: bool
+) -> Probe:
+    sign = 1 if targeted else -1
+
+    def probe(images: np.ndarray, labels: np.ndarray, with_gradient: bool) -> Reading:
+        logits, odds, towards_label = victim.value_and_gradient(log_odds, images, labels)
+        past_boundary = success_margin(logits, labels, targeted)
+        fooled = past_boundary > 0
+
+        excess, hide = np.zeros(len(images)), np.zeros_like(images)
+        asked = fooled | (method != "selective")
+        if asked.any():
+            flagged = np.ones(asked.sum(), np.int64)
+            _, excess[asked], towards_alarm = alarm.value_and_gradient(
+                margin, images[asked], flagged
+            )
+            hide[asked] = -towards_alarm
+
+        fool = sign * towards_label
+        if method == "joint":
+            gradient = feasible(per_image(expit(-sign * odds)) * fool + weight * hide, images)
+        elif method == "orthogonal":
+            gradient = orthogonal_step(fool, hide, fooled, images)
+        else:
+            gradient = feasible(np.where(per_image(fooled), hide, fool), images)
+        if keep_black:
+            gradient[images == 0] = 0
+        objective = evasion_margin(past_boundary, excess)
+        return Reading(objective > 0, objective, gradient)
+
+    return probe
 
 
 def orthogonal_step(
-    fool: tf.Tensor, hide: tf.Tensor, fooled: tf.Tensor, images: tf.Tensor
-) -> tf.Tensor:
+    fool: np.ndarray, hide: np.ndarray, fooled: np.ndarray, images: np.ndarray
+) -> np.ndarray:
     """Follow `hide` where an image is `fooled`, else `fool`, without moving along the other."""
-    which = fooled[:, None, None, None]
-    follow = feasible(tf.where(which, hide, fool), images, tf)
-    spare = unit(tf.where(follow != 0, tf.where(which, fool, hide), 0.0))
-    return follow - tf.reduce_sum(follow * spare, PIXELS, keepdims=True) * spare
+    which = per_image(fooled)
+    follow = feasible(np.where(which, hide, fool), images)
+    spare = unit(np.where(follow != 0, np.where(which, fool, hide), 0))
+    return follow - (follow * spare).sum(axis=PIXELS, keepdims=True) * spare

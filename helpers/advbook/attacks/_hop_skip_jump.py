@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from advbook.attacks.common import as_starts
 from advbook.attacks.norms import PIXELS, Norm, as_norm, feasible, per_image
 from advbook.attacks.oracle import Oracle, consult, decisions
 from advbook.batching import batches, fitting_batch
@@ -49,9 +50,7 @@ def hop_skip_jump(
     pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
     budget = None if epsilon is None else as_epsilon(epsilon, norm)
     queries, probes = as_count("queries", queries), as_count("probes", probes)
-    given = None if starts is None else as_images(starts)
-    if given is not None and given.shape != pixels.shape:
-        raise ValueError(f"images have shape {pixels.shape}, but starts have {given.shape}.")
+    given = as_starts(starts, pixels)
     size = fitting_batch(pixels, batch_size)
     oracle, classes, answers = consult(model, pixels, labels, targeted, size)
     if budget == 0:
@@ -73,7 +72,7 @@ def hop_skip_jump(
         lost = rows[np.isinf(nearest[rows])]
         walk.fools(lost, pixels[((predicted == classes[lost, None]) == targeted).argmax(axis=1)])
         walk.run(rows[np.isfinite(nearest[rows])], probes, size, rng)
-        walk.best[rows] = ball.confine(walk.best[rows], pixels[rows], budget)
+        walk.best[rows] = ball.project(walk.best[rows], pixels[rows], budget)
     if lost_count := np.isinf(nearest).sum():
         warnings.warn(
             f"For {lost_count} of {len(pixels)} images, no image with the wanted answer was found "
@@ -125,7 +124,7 @@ class _Walk:
             left = self.queries - 1 - self.oracle.spent[rows].max()
             count = min(int(probes * math.sqrt(round_)), max(left - 2 * _BISECTIONS, 0))
             normal = self.normal(rows, images, count, size, rng)
-            move = per_image(length / math.sqrt(round_)) * self.ball.step(normal).numpy()
+            move = per_image(length / math.sqrt(round_)) * self.ball.step(normal)
             waiting = np.arange(len(rows))
             for halving in range(_BISECTIONS):
                 trial = np.clip(images[waiting] + move[waiting] / 2**halving, 0, 1)
@@ -143,9 +142,9 @@ class _Walk:
         low, high = np.zeros(len(rows)), self.ball.size(images - originals)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            won = self.fools(rows, self.ball.confine(images, originals, per_image(middle)))
+            won = self.fools(rows, self.ball.project(images, originals, per_image(middle)))
             low, high = np.where(won, low, middle), np.where(won, middle, high)
-        return self.ball.confine(images, originals, per_image(high))
+        return self.ball.project(images, originals, per_image(high))
 
     def normal(
         self, rows: np.ndarray, images: np.ndarray, count: int, size: int, rng: np.random.Generator

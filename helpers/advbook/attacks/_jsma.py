@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
+from advbook.attacks.common import prepare, warn_of_zero_gradient
 from advbook.attacks.losses import log_odds, success_margin
-from advbook.attacks.network import prepare, warn_of_zero_gradient
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_share
 
@@ -30,7 +30,7 @@ def jsma(
         max_share: The share of an image's values (pixels times channels) that may change.
         darken: Set values to 0 instead, which suits images that are mostly bright.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
     rounds = int(as_share("max_share", max_share) * np.prod(pixels.shape[1:])) // 2
     extreme, towards = 0.0 if darken else 1.0, 1 if targeted else -1
     zero_gradient = np.zeros(len(pixels), bool)
@@ -38,7 +38,7 @@ def jsma(
         found, goal = pixels[batch].copy(), classes[batch]
         values, rows = found.reshape(len(found), -1), np.arange(len(found))
         for step in range(rounds):
-            logits, _, gradient = network.value_and_gradient(log_odds, found[rows], goal[rows])
+            logits, _, gradient = victim.value_and_gradient(log_odds, found[rows], goal[rows])
             gain = towards * gradient.reshape(len(rows), -1) * (extreme - values[rows])
             standing = success_margin(logits, goal[rows], targeted) <= 0
             if step == 0:

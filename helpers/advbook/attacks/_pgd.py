@@ -1,14 +1,14 @@
 """FGSM, BIM, momentum and PGD: ascent on a classifier's cross-entropy, in the one loop."""
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from advbook import models
+from advbook.attacks.common import prepare
 from advbook.attacks.loop import Loop, Reading
-from advbook.attacks.losses import CLEARANCE, log_odds, margin
-from advbook.attacks.network import Network, finite, prepare
-from advbook.inputs import as_count, as_epsilon, as_number
+from advbook.attacks.losses import log_odds, own_loss, success_margin
+from advbook.inputs import as_count, as_epsilon
+from advbook.victims.victim import Loss
 
 
 def pgd(
@@ -18,6 +18,7 @@ def pgd(
     *,
     epsilon: float,
     norm: str = "linf",
+    loss: str | Loss = "ce",
     steps: int = 40,
     step_size: float | None = None,
     random_start: bool = True,
@@ -32,11 +33,14 @@ def pgd(
     """Run projected gradient descent, and return float32 images within `epsilon` of the input.
 
     Args:
-        model: A Keras model or a TensorFlow function that returns logits or probabilities.
+        model: A Keras model, a TensorFlow function, a loaded SavedModel, a `torch.nn.Module` or a
+            NumPy function, that returns logits or probabilities.
         images: Floats in [0, 1], or uint8.
         labels: The classes to leave or, if `targeted`, to reach. None leaves the predicted ones.
         epsilon: The budget, in pixel units of [0, 1].
         norm: "linf" or "l2".
+        loss: "ce" for cross-entropy, or your own `loss(logits, labels)`, in TensorFlow or
+            `keras.ops` whatever the model. It gives one value for each image, and is maximised.
         steps: Gradient steps in each run.
         step_size: By default 2.5 * epsilon / steps, or under L2 10 * epsilon / steps.
         random_start: Start from a uniform point in the budget.
@@ -48,21 +52,32 @@ def pgd(
         seed: Seeds the random starts.
         batch_size: Bounds the working memory. By default 128, and fewer for large images.
     """
-    network, pixels, classes = prepare(model, images, labels, targeted, batch_size)
-    design = (norm, targeted, stop_early, keep_best, as_number("decay", decay))
-    if design not in network.compiled:
-        network.compiled[design] = _build_loop(network, *design)
-    return network.compiled[design].run(
-        pixels,
-        classes,
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    objective: Loss = log_odds
+    sign = 1 if targeted else -1
+    if loss != "ce":
+        victim, objective, sign = victim.uncached(), own_loss(loss), 1
+
+    def probe(images: np.ndarray, labels: np.ndarray, with_gradient: bool) -> Reading:
+        if not with_gradient:
+            logits, value = victim.value(objective, images, labels)
+            return Reading(success_margin(logits, labels, targeted) > 0, sign * value)
+        logits, value, gradient = victim.value_and_gradient(objective, images, labels)
+        return Reading(success_margin(logits, labels, targeted) > 0, sign * value, sign * gradient)
+
+    return Loop(
         epsilon=epsilon,
+        norm=norm,
         steps=steps,
         step_size=step_size,
         random_start=random_start,
         restarts=restarts,
+        stop_early=stop_early,
+        keep_best=keep_best,
+        decay=decay,
         seed=seed,
         batch_size=batch_size,
-    )
+    ).run(probe, pixels, classes)
 
 
 def fgsm(
@@ -148,24 +163,4 @@ def momentum(
         decay=decay,
         targeted=targeted,
         batch_size=batch_size,
-    )
-
-
-def _build_loop(
-    network: Network, norm: str, targeted: bool, stop_early: bool, keep_best: bool, decay: float
-) -> Loop:
-    towards = 1.0 if targeted else -1.0
-
-    def probe(images: tf.Tensor, labels: tf.Tensor, _: tf.Tensor) -> Reading:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(images)
-            logits = network(images)
-            gain = towards * log_odds(logits, labels)
-        success = towards * margin(logits, labels) > CLEARANCE * tf.reduce_max(
-            tf.abs(logits), axis=1
-        )
-        return Reading(finite(tape.gradient(gain, images)), success, gain)
-
-    return Loop(
-        probe, network.image_shape, norm, stop_early=stop_early, keep_best=keep_best, decay=decay
     )

@@ -37,7 +37,7 @@ def random_noise(
         rows = np.arange(len(pixels))[batch]
         for draw in range(1, queries + 1):
             noise = epsilon * ball.start(rng, pixels[rows].shape)
-            found[rows] = ball.confine(pixels[rows] + noise, pixels[rows], epsilon)
+            found[rows] = ball.project(pixels[rows] + noise, pixels[rows], epsilon)
             if draw < queries:
                 rows = rows[(decisions(oracle.ask(found[rows], rows)) == classes[rows]) != targeted]
             if not rows.size:

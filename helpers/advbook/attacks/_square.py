@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook.attacks.losses import success_margin
+from advbook.attacks.common import as_starts
+from advbook.attacks.losses import evasion_margin, success_margin
 from advbook.attacks.norms import PIXELS, as_norm, per_image
 from advbook.attacks.oracle import consult
 from advbook.batching import batches, fitting_batch
+from advbook.detectors.threshold import excess_over_threshold
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_share
+from advbook.victims.defence import Detector
 
 _HALVE_AFTER = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of 10,000 queries
 
@@ -25,6 +28,8 @@ def square(
     queries: int = 5000,
     first_share: float = 0.8,
     horizon: int | None = None,
+    starts: ArrayLike | None = None,
+    detector: Detector | None = None,
     stop_early: bool = True,
     targeted: bool = False,
     seed: int = 0,
@@ -32,47 +37,71 @@ def square(
 ) -> np.ndarray:
     """The Square attack, which needs scores but no gradients.
 
+    After [Andriushchenko et al.](https://arxiv.org/abs/1912.00049). Unlike theirs, this keeps ties,
+    and does not share an L2 budget out by channel.
+
     Args:
         model: An `Oracle`, or anything that one can wrap.
         queries: The most queries for each image, counting one of the clean image.
         first_share: The share of the image that the first squares cover. Later ones shrink.
         horizon: The number of queries that the shrinking is spread over. By default `queries`, and
             at least 2,000.
+        starts: Examples to improve on, in place of a random start. The squares then have random
+            sizes, up to `first_share`.
+        detector: An example must also score under this detector's threshold.
         stop_early: Leave an image alone from its first success, even if that is the clean image.
     """
     pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
     epsilon, queries = as_epsilon(epsilon, norm), as_count("queries", queries)
     area = as_share("first_share", first_share) * pixels.shape[1] * pixels.shape[2]
     horizon = max(queries, 2000) if horizon is None else as_count("horizon", horizon)
-    size, (height, width) = fitting_batch(pixels, batch_size), pixels.shape[1:3]
+    size, given = fitting_batch(pixels, batch_size), as_starts(starts, pixels)
     oracle, classes, answers = consult(model, pixels, labels, targeted, size)
     if epsilon == 0 or not len(pixels):
         return pixels
     if answers.ndim == 1:
         raise ValueError("Square needs scores, and the model returns classes. Use hop_skip_jump.")
 
+    def objective(shown: np.ndarray, answers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        past_boundary = success_margin(answers, classes[rows], targeted)
+        if detector is None:
+            return past_boundary
+        excess, fooled = np.zeros(len(rows)), past_boundary > 0
+        if fooled.any():
+            excess[fooled] = excess_over_threshold(detector, shown[fooled])
+        return evasion_margin(past_boundary, excess)
+
+    def side(query: int) -> int:
+        if given is None:
+            length = np.sqrt(area / 2 ** np.searchsorted(_HALVE_AFTER, query * 10_000 / horizon))
+        else:
+            length = np.sqrt(area) ** rng.random()
+        return np.clip(round(length), 1, min(pixels.shape[1:3]))
+
     enough = 0 if stop_early else np.inf
-    todo = np.flatnonzero(success_margin(answers, classes, targeted) <= enough)
     start, propose = (_stripes, _flat_square) if norm == "linf" else (_tiles, _peaked_square)
-    for batch in batches(len(todo), size, "Square"):
-        rows = todo[batch]
+    for batch in batches(len(pixels), size, "Square"):
+        rows = np.arange(len(pixels))[batch]
+        rows = rows[objective(pixels[rows], answers[rows], rows) <= enough]
         originals, best = pixels[rows], np.full(len(rows), -np.inf)
-        change = start(rng, originals.shape)  # in units of epsilon, before clipping
+        # The change is in units of epsilon, before clipping.
+        if given is None:
+            change = start(rng, originals.shape)
+        else:
+            change = (ball.project(given[rows], originals, epsilon) - originals) / epsilon
         for query in range(queries - 1):
-            side = round(
-                np.sqrt(area / 2 ** np.searchsorted(_HALVE_AFTER, query * 10_000 / horizon))
-            )
-            trial = propose(rng, change, np.clip(side, 1, min(height, width))) if query else change
-            shown = ball.confine(originals + epsilon * trial, originals, epsilon)
-            ahead = success_margin(oracle.ask(shown, rows), classes[rows], targeted)
-            kept = ahead >= best  # a tie is kept too, so that the search wanders over a plateau
-            change[kept], best[kept], pixels[rows[kept]] = trial[kept], ahead[kept], shown[kept]
-            if (best > enough).any():
-                rows, originals, change, best = (
-                    a[best <= enough] for a in (rows, originals, change, best)
-                )
-                if not rows.size:
-                    break
+            if not rows.size:
+                break
+            trial = propose(rng, change, side(query)) if query else change
+            shown = ball.project(originals + epsilon * trial, originals, epsilon)
+            value = objective(shown, oracle.ask(shown, rows), rows)
+            kept = value >= best  # a tie is kept too, so that the search wanders over a plateau
+            change[kept] = trial[kept]
+            best[kept] = value[kept]
+            pixels[rows[kept]] = shown[kept]
+            if not (going := best <= enough).all():
+                rows, best = rows[going], best[going]
+                originals, change = originals[going], change[going]
     return pixels
 
 

@@ -1,16 +1,16 @@
 """An attack that knows a PixelCNN's threshold: be misclassified, and stay likely."""
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from advbook import models
+from advbook.attacks._evade import as_alarm
+from advbook.attacks.common import prepare
 from advbook.attacks.loop import Loop, Reading
 from advbook.attacks.losses import margin
-from advbook.attacks.network import finite, prepare
-from advbook.batching import never_alone
+from advbook.attacks.norms import per_image
+from advbook.detectors import LikelihoodDetector
 from advbook.inputs import as_epsilon, as_number
-from advbook.models.mixture import TOP
 
 _HEADROOM = 0.1  # in bits per dimension; the penalty starts this far under the threshold
 
@@ -34,30 +34,27 @@ def stay_likely(
     is the price of a bit too many, in logits. With `keep_black`, values at 0 stay there, since
     leaving 0 can cost many bits in one jump, which no gradient foresees.
     """
-    network, pixels, classes = prepare(model, images, labels, False, batch_size)
+    victim, pixels, classes = prepare(model, images, labels, False, batch_size)
     pixelcnn.levels(pixels[:1])  # refuses images of another size
-    threshold, weight = as_number("threshold", threshold), as_number("weight", weight)
+    alarm = as_alarm(LikelihoodDetector(model, pixelcnn, threshold=threshold), pixels)
+    weight = as_number("weight", weight)
 
-    def probe(images: tf.Tensor, labels: tf.Tensor, _: tf.Tensor) -> Reading:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(images)
-            rounded = tf.round(images * TOP) / TOP + (images - tf.stop_gradient(images))
-            bits = tf.reduce_mean(never_alone(pixelcnn.bits, rounded), axis=(1, 2))
-            ahead = -margin(network(images), labels)
-            gain = tf.minimum(ahead, 1.0) - weight * tf.nn.relu(bits - threshold + _HEADROOM)
-        gradient = tf.where(
-            (images > 0) | (not keep_black), finite(tape.gradient(gain, images)), 0.0
-        )
-        return Reading(gradient, (ahead > 1e-3) & (bits < threshold - 1e-3), gain)
+    def probe(images: np.ndarray, labels: np.ndarray, with_gradient: bool) -> Reading:
+        _, behind, towards_label = victim.value_and_gradient(margin, images, labels)
+        _, excess, towards_alarm = alarm.value_and_gradient(margin, images, np.ones_like(labels))
+        objective = np.minimum(-behind, 1) - weight * np.maximum(excess + _HEADROOM, 0)
+        gradient = -per_image(behind > -1) * towards_label
+        gradient -= weight * per_image(excess > -_HEADROOM) * towards_alarm
+        if keep_black:
+            gradient[images == 0] = 0
+        return Reading((behind < -1e-3) & (excess < -1e-3), objective, gradient)
 
-    return Loop(probe, network.image_shape, "linf", stop_early=True, anneal=True).run(
-        pixels,
-        classes,
+    return Loop(
         epsilon=epsilon,
+        norm="linf",
         steps=steps,
         step_size=as_epsilon(epsilon, "linf") / 4,
         random_start=False,
-        restarts=1,
-        seed=0,
+        anneal=True,
         batch_size=batch_size,
-    )
+    ).run(probe, pixels, classes)

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks._transfer import transfer
-from advbook.attacks.network import as_network, require_untargeted
+from advbook.attacks.common import require_untargeted
 from advbook.attacks.norms import as_norm
 from advbook.attacks.oracle import as_oracle, decisions
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_labels, as_number
 from advbook.training import fitting
+from advbook.victims.victim import as_victim
 
 
 def substitute_rounds(
@@ -59,15 +60,24 @@ def substitute_rounds(
     first = oracle(pixels, size)
     width = first.shape[1] if first.ndim == 2 else max(fewest, int(first.max()) + 1) + 1
     copy, answers = architecture(pixels.shape[1:], width, seed=seed), decisions(first)
-    network = as_network(copy, pixels.shape[1:])
-    schedule: dict[str, Any] = {"epochs": epochs, "batch_size": 64, "learning_rate": 2e-3}
+    victim = as_victim(copy, pixels)
 
     def loss(batch: Any, targets: Any, _: fitting.Step) -> Any:
-        logits = network.view(batch, training=True)
+        logits = victim.view(batch, training=True)
         return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
 
     for done in range(1, rounds + 1):
-        fitting.fit(copy, loss, pixels, answers, **schedule, seed=seed, checkpoints=None)
+        fitting.fit(
+            copy,
+            loss,
+            pixels,
+            answers,
+            epochs=epochs,
+            batch_size=64,
+            learning_rate=2e-3,
+            seed=seed,
+            checkpoints=None,
+        )
         yield len(pixels), copy
         if done == rounds or len(pixels) == queries:
             return
@@ -75,7 +85,7 @@ def substitute_rounds(
         fresh, step = pixels[chosen], step_size * (-1) ** ((done - 1) // period)
         for rows in batches(len(fresh), size, "Augmenting"):
             weights = answers[chosen[rows], None, None] == np.arange(width)
-            slope = network.jacobian(fresh[rows], weights)[:, 0]
+            slope = victim.jacobian(fresh[rows], weights)[:, 0]
             fresh[rows] = np.clip(fresh[rows] - step * np.sign(slope), 0, 1)
         told = np.minimum(decisions(oracle(fresh, size)), width - 1)
         pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])
@@ -109,8 +119,7 @@ def substitute(
         require_untargeted(targeted)
     known = np.zeros(0, int) if labels is None else as_labels(labels, len(pixels))
     oracle.spent = np.zeros(len(pixels), np.int64)
-    # The change to each value, if the budget is spread evenly.
-    step = as_epsilon(epsilon, norm) / np.prod(pixels.shape[1:]) ** (1 / as_norm(norm).order)
+    step = as_norm(norm).spread(as_epsilon(epsilon, norm), pixels.shape[1:])
     if step == 0 or not len(pixels):
         return pixels
     *_, (_, copy) = substitute_rounds(
@@ -122,5 +131,12 @@ def substitute(
         seed=seed,
         batch_size=batch_size,
     )
-    settings: dict[str, Any] = {"norm": norm, "targeted": targeted, "batch_size": batch_size}
-    return transfer(copy, pixels, None if labels is None else known, epsilon=epsilon, **settings)
+    return transfer(
+        copy,
+        pixels,
+        None if labels is None else known,
+        epsilon=epsilon,
+        norm=norm,
+        targeted=targeted,
+        batch_size=batch_size,
+    )

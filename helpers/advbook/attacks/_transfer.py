@@ -1,29 +1,26 @@
 """Transfer: make examples on one model that are meant to fool another."""
 
+from functools import lru_cache
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks._pgd import momentum
-from advbook.attacks.network import as_network
-from advbook.inputs import as_images
+from advbook.attacks.common import prepare
+from advbook.victims.victim import Victim
 
 _SHIFTS = ((0, 0), (0, 1), (1, 0), (-1, -1))
 
 
-class _Shifted(keras.Model):
-    """A Keras model, so that the attack on it is compiled once."""
+@lru_cache(maxsize=8)  # so that the attack on a Keras model is compiled once
+def _shifted(victim: Victim) -> Victim:
+    def mean_logits(batch: Any) -> Any:
+        return sum(victim(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
 
-    def __init__(self, view: models.Classifier) -> None:
-        super().__init__(name="shifted")
-        self.view, self.built = view, True
-
-    def call(self, batch: Any) -> Any:
-        return sum(self.view(ops.roll(batch, shift, (1, 2))) for shift in _SHIFTS) / len(_SHIFTS)
+    return Victim(mean_logits, victim.view.probe)
 
 
 def transfer(
@@ -42,12 +39,14 @@ def transfer(
     This is `momentum` on the mean logits of four one-pixel shifts of the image, so that an example
     does not lean on how the source's pooling grid happens to lie.
     """
-    pixels = as_images(images)
-    network = as_network(source, pixels.shape[1:])
-    if "shifted" not in network.compiled:
-        network.compiled["shifted"] = _Shifted(network)
-    shifted = network.compiled["shifted"]
-    if labels is None and not targeted:
-        labels = models.predict(source, pixels, batch_size=batch_size)
-    settings: dict[str, Any] = {"steps": steps, "targeted": targeted, "batch_size": batch_size}
-    return momentum(shifted, pixels, labels, epsilon=epsilon, norm=norm, **settings)
+    victim, pixels, classes = prepare(source, images, labels, targeted, batch_size)
+    return momentum(
+        _shifted(victim),
+        pixels,
+        classes,
+        epsilon=epsilon,
+        norm=norm,
+        steps=steps,
+        targeted=targeted,
+        batch_size=batch_size,
+    )

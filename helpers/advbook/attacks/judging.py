@@ -19,13 +19,16 @@ def succeeded(
 ) -> np.ndarray:
     """Return True where the model's class is not the label or, if `targeted`, is the label.
 
-    To judge a function that takes NumPy arrays or returns only labels, wrap it in `Oracle`.
+    The untouched model judges, on one run. An `Oracle` counts the queries.
     """
     if isinstance(model, Oracle):
         answers = model(images, batch_size)
+        hit = decisions(answers) == as_labels(labels, *answers.shape)
     else:
-        answers = models.logits(model, images, batch_size=batch_size)
-    hit = decisions(answers) == as_labels(labels, *answers.shape)
+        pixels = as_images(images)
+        view = models.Logits(model, pixels.shape[1:], pixels)
+        truth = as_labels(labels, len(pixels), view.classes or None)
+        hit = view.predict(pixels, batch_size) == truth
     return hit if targeted else ~hit
 
 

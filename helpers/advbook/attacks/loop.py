@@ -1,197 +1,129 @@
 """The one gradient loop. An attack supplies a probe, which says where to go from an image."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from advbook.attacks.network import warn_of_zero_gradient
-from advbook.attacks.norms import PIXELS, Norm, as_norm
+from advbook.attacks.common import warn_of_zero_gradient
+from advbook.attacks.norms import PIXELS, as_norm
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
-from advbook.tracing import compiled
 
 
 class Reading(NamedTuple):
     """What a probe finds, for each image."""
 
-    gradient: tf.Tensor  # the way to go
-    success: tf.Tensor  # the attacker has what it wants
-    objective: tf.Tensor  # ranks iterates that are equal in success; higher is better
+    success: np.ndarray  # the attacker has what it wants
+    objective: np.ndarray  # ranks iterates that are equal in success; higher is better
+    gradient: np.ndarray | None = None  # the way to go
 
 
-# (images, labels, seed for tf.random.stateless_*) -> Reading
-Probe = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Reading]
+# (images, labels, whether the gradient is needed) -> Reading
+Probe = Callable[[np.ndarray, np.ndarray, bool], Reading]
 
 
-class _State(NamedTuple):
-    rows: tf.Tensor  # which images of the batch are still being attacked
-    images: tf.Tensor  # their iterates
-    past: tf.Tensor  # for the whole batch: the momentum,
-    kept: tuple[tf.Tensor, ...]  # the kept iterate with its success and merit,
-    guided: tf.Tensor  # and whether there has been a gradient
+class _Best:
+    """Each image's best iterate so far: success first, then the objective."""
+
+    def __init__(self, images: np.ndarray) -> None:
+        self.images = images.copy()
+        self.success = np.zeros(len(images), bool)
+        self.objective = np.full(len(images), -np.inf)
+        self.had_gradient = np.zeros(len(images), bool)
+
+    def offer(self, rows: np.ndarray, images: np.ndarray, reading: Reading) -> None:
+        higher = reading.objective >= self.objective[rows]
+        better = np.where(reading.success == self.success[rows], higher, reading.success)
+        self.images[rows[better]] = images[better]
+        self.success[rows[better]] = reading.success[better]
+        self.objective[rows[better]] = reading.objective[better]
 
 
-def _beats(
-    success: tf.Tensor, objective: tf.Tensor, old_success: tf.Tensor, old_objective: tf.Tensor
-) -> tf.Tensor:
-    return tf.where(success == old_success, objective >= old_objective, success)
-
-
+@dataclass(frozen=True, kw_only=True)
 class Loop:
-    """Projected gradient ascent along a probe, traced once for all budgets and batch sizes.
+    """Projected gradient ascent. `anneal` shrinks the step linearly to 0; `pgd` has the rest."""
 
-    `stop_early` drops an image once it succeeds. `keep_best` returns the best iterate and not
-    the last. `anneal` shrinks the step linearly to 0. `decay` is the weight of momentum.
-    """
+    epsilon: float
+    norm: str
+    steps: int
+    step_size: float | None
+    random_start: bool = True
+    restarts: int = 1
+    stop_early: bool = True
+    keep_best: bool = True
+    anneal: bool = False
+    decay: float = 0.0
+    seed: int = 0
+    batch_size: int | None = None
 
-    def __init__(
-        self,
-        probe: Probe,
-        image_shape: tuple[int, ...],
-        norm: str,
-        *,
-        stop_early: bool = False,
-        keep_best: bool = True,
-        anneal: bool = False,
-        decay: float = 0.0,
-    ) -> None:
-        self.probe, self.stop_early, self.keep_best = probe, stop_early, keep_best
-        self.norm_name, self.anneal, self.decay = norm, anneal, decay
-        self.norm: Norm = as_norm(norm)
-        images, rows = tf.TensorSpec((None, *image_shape)), tf.TensorSpec((None,), tf.int32)
-        flags, scalar = tf.TensorSpec((None,), tf.bool), tf.TensorSpec(())
-        state = _State(rows, images, images, (images, flags, tf.TensorSpec((None,))), flags)
-        reading = [state, tf.TensorSpec((None,), tf.int64), tf.TensorSpec((2,), tf.int32)]
-        # The steps are compiled, but not the loop: inside tf.while_loop, TensorFlow often fails
-        # to give pooling its fast oneDNN gradient, which makes each step half as long again.
-        self._advance = compiled(self._step, input_signature=[*reading, images, scalar, scalar])
-        self._judge = compiled(lambda *given: self._read(*given)[1], input_signature=reading)
-
-    def run(
-        self,
-        images: np.ndarray,
-        labels: np.ndarray,
-        *,
-        epsilon: float,
-        steps: int,
-        step_size: float | None,
-        random_start: bool,
-        restarts: int,
-        seed: int,
-        batch_size: int | None,
-    ) -> np.ndarray:
+    def run(self, probe: Probe, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Attack checked images in batches, and keep each image's best result over the restarts."""
-        epsilon = as_epsilon(epsilon, self.norm_name)
-        steps, restarts = as_count("steps", steps), as_count("restarts", restarts)
-        seed = as_count("seed", seed, minimum=0)
-        batch_size = fitting_batch(images, batch_size)
-        default = self.norm.travel * epsilon / steps
-        stride = as_number("step_size", default if step_size is None else step_size)
-        if epsilon == 0:
+        ball, step_sizes = as_norm(self.norm), self._step_sizes()
+        restarts, seed = as_count("restarts", self.restarts), as_count("seed", self.seed, minimum=0)
+        size = fitting_batch(images, self.batch_size)
+        if self.epsilon == 0:
             return images
-        if stride == 0:
-            raise ValueError("step_size must be above 0.")
-        if restarts > 1 and not random_start:
+        if restarts > 1 and not self.random_start:
             raise ValueError("Without random_start, every restart would repeat the first.")
 
-        best = images.copy()
-        success, guided = np.zeros((2, len(images)), bool)
-        objective = np.full(len(images), -np.inf, np.float32)
+        best = _Best(images)
         for restart in range(restarts):
-            starts, seeds = np.random.default_rng([seed, restart]).spawn(2)
-            todo = np.flatnonzero(~success) if self.stop_early else np.arange(len(images))
-            for batch in batches(len(todo), batch_size, f"Attack {restart + 1}/{restarts}"):
+            (rng,) = np.random.default_rng([seed, restart]).spawn(1)
+            todo = np.flatnonzero(~(best.success & self.stop_early))
+            for batch in batches(len(todo), size, f"Attack {restart + 1}/{restarts}"):
                 rows = todo[batch]
-                offset = np.zeros_like(images[rows])
-                if random_start:
-                    offset = epsilon * self.norm.start(starts, offset.shape)
-                found, won, value, moved = self._ascend(
-                    images[rows],
-                    offset,
-                    labels[rows],
-                    epsilon,
-                    stride * (1 - self.anneal * np.arange(steps) / steps),
-                    int(seeds.integers(2**31)),
-                    judge=self.keep_best or restarts > 1,
-                )
-                better = _beats(won, value, success[rows], objective[rows]).numpy()
-                for kept, new in ((best, found), (success, won), (objective, value)):
-                    kept[rows[better]] = new.numpy()[better]
-                guided[rows] |= moved.numpy()
-        warn_of_zero_gradient(~guided & ~success)
-        return best
+                start = originals = images[rows]
+                if self.random_start:
+                    offset = self.epsilon * ball.start(rng, originals.shape)
+                    start = ball.project(originals + offset, originals, self.epsilon)
+                self._ascend(probe, start, originals, labels[rows], step_sizes, rows, best)
+        warn_of_zero_gradient(~best.had_gradient & ~best.success)
+        return best.images
+
+    def _step_sizes(self) -> list[float]:
+        epsilon, steps = as_epsilon(self.epsilon, self.norm), as_count("steps", self.steps)
+        as_number("decay", self.decay)
+        first = as_norm(self.norm).travel * epsilon / steps
+        if self.step_size is not None:
+            first = as_number("step_size", self.step_size, positive=epsilon > 0)
+        return [first * (1 - self.anneal * step / steps) for step in range(steps)]
 
     def _ascend(
         self,
+        probe: Probe,
+        images: np.ndarray,
         originals: np.ndarray,
-        offset: np.ndarray,
         labels: np.ndarray,
-        epsilon: float,
-        strides: np.ndarray,
-        seed: int,
-        *,
-        judge: bool,
-    ) -> tuple[tf.Tensor, ...]:
-        """Return each image's kept iterate, its success, its merit, and if it had a gradient."""
-        count = len(originals)
-        start = tf.constant(self.norm.confine(originals + offset, originals, epsilon))
-        centres, classes, no = tf.constant(originals), tf.constant(labels), tf.zeros(count, tf.bool)
-        kept = (centres, no, tf.fill([count], -np.inf))
-        state = _State(tf.range(count), start, tf.zeros_like(start), kept, no)
-        for step, stride in enumerate(strides.tolist()):
-            state = self._advance(
-                state, classes, tf.constant([seed, step]), centres, epsilon, stride
+        step_sizes: list[float],
+        rows: np.ndarray,
+        best: _Best,
+    ) -> None:
+        """Attack one batch, whose places in `best` are `rows`."""
+        ball, velocity = as_norm(self.norm), np.zeros_like(images)
+        for step_size in step_sizes:
+            reading = probe(images, labels, True)
+            assert reading.gradient is not None
+            direction = reading.gradient
+            best.had_gradient[rows] |= direction.any(axis=PIXELS)
+            done = reading.success & self.stop_early
+            if self.keep_best:
+                best.offer(rows, images, reading)
+            elif done.any():
+                best.offer(rows[done], images[done], Reading(done[done], reading.objective[done]))
+            if self.decay:
+                total = np.abs(direction).sum(axis=PIXELS, keepdims=True)
+                direction = velocity = self.decay * velocity + direction / np.maximum(total, 1e-37)
+            images = ball.project(
+                images + step_size * ball.step(direction), originals, self.epsilon
             )
-            if not len(state.rows):
-                return *state.kept, state.guided
-        if judge:  # this reading's gradient is unused, so is never computed
-            return *self._judge(state, classes, tf.constant([seed, len(strides)])), state.guided
-        last = tf.tensor_scatter_nd_update(state.kept[0], state.rows[:, None], state.images)
-        return last, *state.kept[1:], state.guided
-
-    def _read(
-        self, state: _State, labels: tf.Tensor, seed: tf.Tensor
-    ) -> tuple[Reading, tuple[tf.Tensor, ...]]:
-        reading = self.probe(state.images, tf.gather(labels, state.rows), seed)
-        return reading, self._keep(state.kept, state.rows, state.images, reading)
-
-    def _step(
-        self,
-        state: _State,
-        labels: tf.Tensor,
-        seed: tf.Tensor,
-        originals: tf.Tensor,
-        epsilon: tf.Tensor,
-        stride: tf.Tensor,
-    ) -> _State:
-        (gradient, success, _), kept = self._read(state, labels, seed)
-        rows, images, past, _, guided = state
-        live = tf.boolean_mask(rows, tf.reduce_any(gradient != 0, PIXELS))
-        guided = tf.tensor_scatter_nd_update(guided, live[:, None], tf.ones_like(live, tf.bool))
-        if self.decay:
-            total = tf.reduce_sum(tf.abs(gradient), PIXELS, keepdims=True)
-            gradient = self.decay * tf.gather(past, rows) + tf.math.divide_no_nan(gradient, total)
-            past = tf.tensor_scatter_nd_update(past, rows[:, None], gradient)
-        images += stride * self.norm.step(gradient)
-        images = self.norm.project(images, tf.gather(originals, rows), epsilon)
-        if self.stop_early:
-            rows, images = tf.boolean_mask(rows, ~success), tf.boolean_mask(images, ~success)
-        return _State(rows, images, past, kept, guided)
-
-    def _keep(
-        self, kept: tuple[tf.Tensor, ...], rows: tf.Tensor, images: tf.Tensor, reading: Reading
-    ) -> tuple[tf.Tensor, ...]:
-        """Write the new iterates into `kept`, where they are better."""
-        new = (images, reading.success, reading.objective)
-        if self.keep_best:
-            better = _beats(*new[1:], *(tf.gather(old, rows) for old in kept[1:]))
-            rows, new = (
-                tf.boolean_mask(rows, better),
-                tuple(tf.boolean_mask(t, better) for t in new),
-            )
-        return tuple(
-            tf.tensor_scatter_nd_update(old, rows[:, None], t)
-            for old, t in zip(kept, new, strict=True)
-        )
+            if done.all():
+                return
+            if done.any():
+                rows, labels, velocity = rows[~done], labels[~done], velocity[~done]
+                images, originals = images[~done], originals[~done]
+        if self.keep_best or self.restarts > 1 or not best.had_gradient[rows].all():
+            best.offer(rows, images, probe(images, labels, False))
+        else:  # the last iterate is the result, whatever a pass would say about it
+            best.images[rows] = images

@@ -3,7 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-# An example must clear the boundary by this share of its largest logit to count during a
+from advbook.victims.victim import Loss
+
+# An example must clear the boundary by this share of its logits' size to count during a
 # search, so that it is still across when another batch size rounds differently.
 CLEARANCE = 1e-5
 
@@ -24,25 +26,64 @@ def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return own - tf.reduce_max(others, axis=-1)
 
 
+def hinge(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Return -ln(1 - p), which flattens out once the answer is wrong.
+
+    Averaged over a random model's draws, it spends the budget on those that are still right.
+    """
+    return tf.nn.softplus(log_odds(logits, labels))
+
+
 def dlr(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor | None = None) -> tf.Tensor:
-    """Return the label's lead over a rival (the best by default), over the top logits' spread.
+    """Return the label's margin over a target (the best by default), over the top logits' spread.
 
     Shifting or scaling the logits leaves this ratio alone. It needs four classes; with fewer, the
-    lead itself is returned.
+    margin itself is returned.
     """
     own, others = _split(logits, labels)
     gap = own - (tf.reduce_max(others, axis=-1) if targets is None else _split(logits, targets)[0])
     if logits.shape[-1] < 4:
         return gap
     top = tf.math.top_k(logits, 4).values
-    return tf.math.divide_no_nan(gap, top[:, 0] - (top[:, 2] + top[:, 3]) / 2)
+    spread = top[:, 0] - (top[:, 2] + top[:, 3]) / 2
+    masked = spread > 1e6 * (tf.abs(top[:, 0]) + tf.abs(top[:, 1]))  # one of the four is no class
+    return gap / tf.where(masked | (spread == 0), 1.0, spread)
 
 
 def success_margin(logits: np.ndarray, labels: np.ndarray, targeted: bool) -> np.ndarray:
     """Return how far past the boundary each image is, in logits. Above 0, the attack has won."""
     is_label = labels[:, None] == np.arange(logits.shape[1])
     ahead = logits[is_label] - np.where(is_label, -np.inf, logits).max(axis=1)
-    return (ahead if targeted else -ahead) - CLEARANCE * np.abs(logits).max(axis=1)
+    return (ahead if targeted else -ahead) - CLEARANCE * scale(logits)
+
+
+def scale(logits: np.ndarray) -> np.ndarray:
+    """Return the size of each image's logits. A masked class, at -inf or so, hardly counts."""
+    two_best = np.abs(np.partition(logits, -2, axis=1)[:, -2:]).max(axis=1)
+    return np.minimum(np.abs(logits).max(axis=1), 100 * two_best)
+
+
+def evasion_margin(past_boundary: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Join a `success_margin` and a detector's excess over its threshold. Above 0, both are won.
+
+    Any misclassified image ranks above all that are not, and then the lower score is the better.
+    """
+    hidden = np.nextafter(-np.arctan(excess.astype(float)), 1)  # at the threshold is not flagged
+    return np.where(past_boundary > 0, hidden, past_boundary - 2)
+
+
+def own_loss(loss: str | Loss) -> Loss:
+    """Return a caller's loss, which must give one value for each image."""
+    if not callable(loss):
+        raise ValueError(f"loss must be a name that the attack knows or a function, not {loss!r}.")
+
+    def checked(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        values = loss(logits, labels)
+        if not tf.is_tensor(values) or values.shape.rank != 1:
+            raise ValueError("loss(logits, labels) must return a tensor of one value per image.")
+        return values
+
+    return checked
 
 
 def ranked_targets(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

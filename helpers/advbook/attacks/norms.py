@@ -2,21 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from keras import ops
 
 PIXELS = (1, 2, 3)  # the axes of one image in a batch
+Budget = float | np.ndarray  # one for all images, or one for each
 
 
-def unit(vectors: tf.Tensor) -> tf.Tensor:
+def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale each image to L2 length 1; zero stays zero. Tiny values do not underflow."""
-    largest = tf.reduce_max(tf.abs(vectors), PIXELS, keepdims=True)
-    vectors = vectors / tf.where(largest > 0, largest, 1.0)
-    length = tf.sqrt(tf.reduce_sum(tf.square(vectors), PIXELS, keepdims=True))
-    return vectors / tf.maximum(length, 1.0)
+    largest = np.abs(vectors).max(axis=PIXELS, keepdims=True)
+    vectors = vectors / np.where(largest > 0, largest, 1)
+    length = np.sqrt(np.square(vectors).sum(axis=PIXELS, keepdims=True))
+    return vectors / np.maximum(length, 1)
 
 
 def per_image(values: np.ndarray) -> np.ndarray:
@@ -24,10 +22,10 @@ def per_image(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)[:, None, None, None]
 
 
-def feasible(direction: Any, images: Any, xp: Any = np) -> Any:
+def feasible(direction: np.ndarray, images: np.ndarray) -> np.ndarray:
     """Drop the parts that clipping would undo. Most of a digit is black, so they are large."""
     blocked = ((images <= 0) & (direction < 0)) | ((images >= 1) & (direction > 0))
-    return xp.where(blocked, 0.0, direction)
+    return np.where(blocked, 0.0, direction)
 
 
 class Norm(ABC):
@@ -40,21 +38,25 @@ class Norm(ABC):
         """Draw perturbations uniformly from the unit ball."""
 
     @abstractmethod
-    def step(self, gradient: tf.Tensor) -> tf.Tensor:
+    def step(self, gradient: np.ndarray) -> np.ndarray:
         """Return the step of size 1 that gains most along the gradient."""
 
     @abstractmethod
-    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
-        """Return the nearest perturbation within the budget. `xp` is NumPy, or `keras.ops`."""
+    def shrink(self, perturbation: np.ndarray, epsilon: Budget) -> np.ndarray:
+        """Return the nearest perturbation within the budget."""
 
-    def project(self, images: Any, originals: Any, epsilon: Any, xp: Any = ops) -> Any:
+    def project(
+        self, images: np.ndarray, originals: np.ndarray, epsilon: Budget | None
+    ) -> np.ndarray:
         """Bring images back within `epsilon` of their originals, and into [0, 1]."""
-        images = xp.clip(images, 0.0, 1.0)  # first, so that no budget is spent outside
-        return xp.clip(originals + self.shrink(images - originals, epsilon, xp), 0.0, 1.0)
+        if epsilon is None:
+            return images
+        change = np.clip(images, 0, 1) - originals  # first, so that no budget is spent outside
+        return np.clip(originals + self.shrink(change, epsilon), 0, 1)
 
-    def confine(self, images: np.ndarray, originals: np.ndarray, epsilon: Any) -> np.ndarray:
-        """`project` for arrays, with one budget, one for each image, or None."""
-        return images if epsilon is None else self.project(images, originals, epsilon, np)
+    def spread(self, epsilon: float, image_shape: tuple[int, ...]) -> float:
+        """Return the change to each value, if the budget is spread evenly."""
+        return epsilon / math.prod(image_shape) ** (1 / self.order)
 
     def size(self, change: np.ndarray) -> np.ndarray:
         """Return the norm of each image."""
@@ -69,11 +71,11 @@ class LInfinity(Norm):
     def start(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return rng.uniform(-1, 1, shape).astype(np.float32)
 
-    def step(self, gradient: tf.Tensor) -> tf.Tensor:
-        return tf.sign(gradient)
+    def step(self, gradient: np.ndarray) -> np.ndarray:
+        return np.sign(gradient)
 
-    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
-        return xp.clip(perturbation, -epsilon, epsilon)
+    def shrink(self, perturbation: np.ndarray, epsilon: Budget) -> np.ndarray:
+        return np.clip(perturbation, -epsilon, epsilon)
 
 
 class L2(Norm):
@@ -86,12 +88,12 @@ class L2(Norm):
         points /= np.linalg.norm(points, axis=1, keepdims=True)
         return points[:, 2:].reshape(shape)
 
-    def step(self, gradient: tf.Tensor) -> tf.Tensor:
+    def step(self, gradient: np.ndarray) -> np.ndarray:
         return unit(gradient)
 
-    def shrink(self, perturbation: Any, epsilon: Any, xp: Any) -> Any:
-        length = xp.sqrt(xp.sum(xp.square(perturbation), PIXELS, keepdims=True))
-        return perturbation * xp.minimum(epsilon / xp.maximum(length, 1e-30), 1.0)
+    def shrink(self, perturbation: np.ndarray, epsilon: Budget) -> np.ndarray:
+        length = np.sqrt(np.sum(np.square(perturbation), PIXELS, keepdims=True))
+        return perturbation * np.minimum(epsilon / np.maximum(length, 1e-30), 1.0)
 
 
 _NORMS = {"linf": LInfinity(), "l2": L2()}

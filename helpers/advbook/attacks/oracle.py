@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook.attacks.network import as_network, require_untargeted
+from advbook.attacks.common import require_untargeted
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
-from advbook.models import checked
+from advbook.victims.adapter import declared_adapter
+from advbook.victims.scores import Form, as_answers
+from advbook.victims.victim import Victim, as_victim
 
 
 class Oracle:
     """Wraps a model that can only be asked. Give it to a black-box attack, then read the counts.
 
-    The model is a Keras model, or any callable that takes a float32 NumPy batch and returns
+    The model is any that `pgd` takes, and a function is handed a float32 NumPy batch. It returns
     logits, probabilities or class numbers. One image shown is one query.
 
     Attributes:
@@ -28,6 +29,8 @@ class Oracle:
         self.model = model
         self.queries = 0
         self.spent = np.zeros(0, np.int64)
+        self._victim: Victim | None = None
+        self._form: Form | None = None
 
     def __call__(self, images: ArrayLike, batch_size: int | None = None) -> np.ndarray:
         """Return a row of logits for each image, or its class if that is all the model tells."""
@@ -41,28 +44,19 @@ class Oracle:
         self.queries += len(images)
         if rows is not None:
             np.add.at(self.spent, rows, 1)
-        if isinstance(self.model, keras.Model):
-            return as_network(self.model, images.shape[1:]).logits(images)
-        return _as_answers(self.model(images.copy()), len(images))
-
-
-def _as_answers(outputs: ArrayLike, count: int) -> np.ndarray:
-    answers = np.asarray(outputs)
-    if answers.dtype.kind not in "buif" or answers.ndim not in (1, 2) or len(answers) != count:
-        raise ValueError(
-            f"For {count} images the model must return {count} class numbers or rows of scores, "
-            f"not {answers.dtype} of shape {answers.shape}."
-        )
-    checked(answers)
-    if answers.size == count:
-        if (answers != np.round(answers)).any():
-            raise ValueError("The model returns one score per image. Return one per class.")
-        return answers.reshape(count).astype(np.int64)
-    answers, floats = answers.astype(np.float64), np.finfo(np.float32)
-    if (answers >= 0).all() and np.allclose(answers.sum(axis=1), 1, atol=0.2):  # maybe rounded
-        answers = np.log(np.maximum(answers, floats.smallest_subnormal))
-    # Log-probabilities may hold -inf, which stands for the lowest that float32 can tell apart.
-    return np.nan_to_num(answers, neginf=np.log(floats.smallest_subnormal))
+        if isinstance(self.model, Victim) or declared_adapter(self.model):
+            if self._victim is None or self._victim.image_shape != images.shape[1:]:
+                self._victim = as_victim(self.model, images)
+            if self._victim.classes:
+                return self._victim.logits(images)
+            return self._victim.predict(images)
+        answers = as_answers(self.model(images.copy()), len(images))
+        if self._form is None or answers.shape[1] > 1:  # one batch cannot tell what a lone score is
+            self._form = Form.of(answers, slack=0.2)  # a service may round its probabilities
+        if self._form is Form.CLASS_NUMBER:
+            return self._form.decisions(answers)
+        # Log-probabilities may hold -inf, which must still leave a difference.
+        return np.nan_to_num(self._form.logits(answers.astype(float)), neginf=-1e30, posinf=1e30)
 
 
 def decisions(answers: np.ndarray) -> np.ndarray:

@@ -11,10 +11,12 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from advbook.batching import never_alone
+from advbook.detectors.likelihood import LikelihoodDetector
 from advbook.inputs import as_count, as_epsilon, as_images, as_number
 from advbook.models import PixelCNN
 from advbook.models.decoding import Decoder
 from advbook.models.mixture import TOP
+from advbook.victims.defence import Bypass, announce
 
 
 def purify(
@@ -55,7 +57,7 @@ class Purified(keras.Model):
     An image that the `threshold` lets through gets the classifier's own gradient. Images are
     decoded `batch_size` at a time, so that a batch of any size needs no new compilation.
 
-    With a `threshold`, run `attacks.stay_likely` as well, as the audit does.
+    With a `threshold`, attack its `bypass()` as well, as the audit does.
     """
 
     def __init__(
@@ -71,11 +73,33 @@ class Purified(keras.Model):
         super().__init__(name="purified")
         self.classifier, self.pixelcnn, self.stand_in = classifier, pixelcnn, stand_in
         self.threshold = None if threshold is None else as_number("threshold", threshold)
-        size = as_count("batch_size", batch_size)
-        self._decode = _in_graph(pixelcnn, as_epsilon(epsilon, "linf"), size)
+        self.epsilon = as_epsilon(epsilon, "linf")
+        self.batch_size = as_count("batch_size", batch_size)
+        self._decode = _in_graph(pixelcnn, self.epsilon, self.batch_size)
         self.built = True
 
+    def stand_ins(self) -> dict[str, keras.Model]:
+        """Return the same pipeline with the identity's gradient, if it has another."""
+        if self.stand_in is None:
+            return {}
+        plain = Purified(
+            self.classifier,
+            self.pixelcnn,
+            epsilon=self.epsilon,
+            threshold=self.threshold,
+            batch_size=self.batch_size,
+        )
+        return {"BPDA": plain}
+
+    def bypass(self) -> Bypass | None:
+        """Return the classifier and the detector to evade, for the purifier to stay off."""
+        if self.threshold is None:
+            return None
+        detector = LikelihoodDetector(self.classifier, self.pixelcnn, threshold=self.threshold)
+        return Bypass(self.classifier, detector)
+
     def call(self, images: Any) -> Any:
+        announce(self, images)
         path = images if self.stand_in is None else self.stand_in(images)
         seen = self._decode(images, path)
         if self.threshold is not None:

@@ -1,7 +1,7 @@
 """Flag an image when a classifier changes its mind about the image's reconstruction."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -136,6 +136,22 @@ class AdversarialVAE:
         log_p = ops.log_softmax(logits / self.temperature)[:, None]
         log_q = ops.log_softmax(reconstruction_logits)
         return ops.mean(ops.sum(ops.exp(log_p) * (log_p - log_q), axis=2), axis=1)
+
+    def differentiable(self, draws: int, seed: int) -> Callable[[Any], Any]:
+        """Return a function of tensors that is above 0 where an image may be flagged.
+
+        It averages fresh latent draws, and aims at a twentieth of the threshold: closer to it, the
+        defender's own draws would catch some images.
+        """
+        limit, randomness = 0.05 * self.require_threshold(), keras.random.SeedGenerator(seed)
+
+        def excess(images: Any) -> Any:
+            shape = (ops.shape(images)[0], draws, self.latent_dim)
+            noise = keras.random.normal(shape, seed=randomness)
+            after = self.reconstruction_logits(images, noise)
+            return self.divergence(self.logits(images), after) - limit
+
+        return excess
 
     def score(self, images: ArrayLike, *, seed: int = 0, batch_size: int = 128) -> np.ndarray:
         """Return one score per image; higher is more suspicious.

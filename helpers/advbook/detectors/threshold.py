@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from advbook.inputs import as_number
+from advbook.victims.adapter import Classifier
+from advbook.victims.defence import Detector
 
 
 def threshold_for(clean_scores: np.ndarray, false_positive_rate: float) -> float:
@@ -18,8 +20,33 @@ def threshold_for(clean_scores: np.ndarray, false_positive_rate: float) -> float
     return float(np.quantile(clean_scores, 1 - false_positive_rate, method="higher"))
 
 
+def excess_over_threshold(detector: Detector, images: np.ndarray) -> np.ndarray:
+    """Return each image's score less the threshold. Above 0, it is flagged."""
+    return scores_of(detector, images) - required(detector.threshold)
+
+
+def scores_of(detector: Detector, images: np.ndarray) -> np.ndarray:
+    """Return any detector's scores, after checking them."""
+    scores = np.asarray(detector.score(images.copy()), float)
+    if scores.shape[:1] != (len(images),) or scores.size != len(images):
+        raise ValueError(
+            f"The detector must give one score for each of {len(images)} images, not shape "
+            f"{scores.shape}."
+        )
+    if np.isnan(scores).any():  # NaN is above no threshold, so it would pass as clean
+        raise ValueError("Some of the detector's scores are NaN.")
+    return scores.ravel()
+
+
 def required(threshold: float | None) -> float:
     """Return the threshold, or explain how to get one."""
     if threshold is None:
         raise ValueError("The detector has no threshold. Call infer_threshold on clean images.")
     return threshold
+
+
+def classifier_of(detector: Detector, model: Classifier | None) -> Classifier:
+    """Return `model`, or else the classifier that the detector guards."""
+    if model is None and not hasattr(detector, "classifier"):
+        raise ValueError("The detector has no attribute `classifier`, so pass that as `model`.")
+    return getattr(detector, "classifier", None) if model is None else model

@@ -2,12 +2,14 @@
 
 from advbook.evaluation._audit import audit
 from advbook.evaluation.detection import Outcomes, judge, strongest
+from advbook.evaluation.findings import Findings
 from advbook.evaluation.grading import Grade, grade
 from advbook.evaluation.intervals import Estimate, auc, rate, share
 from advbook.evaluation.report import Report
 
 __all__ = [
     "Estimate",
+    "Findings",
     "Grade",
     "Outcomes",
     "Report",

@@ -1,95 +1,132 @@
-"""Signs that a model defeats attacks without being robust, and what to say about each."""
+"""Measurements that tell whether attacks work on a model. None of them trusts a gradient."""
 
-import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from advbook.attacks.losses import log_odds
-from advbook.attacks.network import NO_GRADIENT, Network
-from advbook.attacks.norms import PIXELS, Norm
+from advbook.attacks.boundary_normal import Surveyor
+from advbook.attacks.losses import success_margin
+from advbook.attacks.norms import PIXELS, feasible
 from advbook.batching import batches
+from advbook.evaluation.protocol import Setup
+from advbook.victims.victim import Victim, varies
 
-UNDERFLOW = 87  # with a lead of this many logits, every other probability is 0 in float32
-
-
-def is_random(network: Network, images: np.ndarray) -> bool:
-    """Say whether repeated runs differ by more than rounding."""
-    runs = np.array([network.logits(images) for _ in range(12)])
-    return bool(np.ptp(runs, axis=0).max() > 1e-4 * np.abs(runs).max())
+_DIRECTIONS = 12
+_RUNS = 12
+_LENGTHS = (2.0, 1.0, 1.0, 0.5, 0.5, 0.25)  # of the steps along a gradient, in budgets
 
 
-def zero_gradient_share(
-    network: Network, images: np.ndarray, labels: np.ndarray, size: int
-) -> float:
-    """Return the share of images whose gradient is zero or missing."""
-    try:
-        parts = batches(len(images), size, "Probing")
-        jacobian = [
-            network.value_and_gradient(log_odds, images[r], labels[r])[2].any(PIXELS) for r in parts
-        ]
-    except ValueError as error:
-        if NO_GRADIENT not in str(error):  # tracing keeps an error's text, but not a subclass
-            raise
-        return 1.0
-    return 1 - np.concatenate(jacobian).mean()
+def in_batches(function: Callable[..., np.ndarray], size: int, *arrays: np.ndarray) -> np.ndarray:
+    """Apply a function to the arrays' rows, a batch at a time."""
+    parts = batches(len(arrays[0]), size, "Checking")
+    return np.concatenate([function(*(array[rows] for array in arrays)) for rows in parts])
 
 
-def huge_budget(epsilon: float, ball: Norm, shape: tuple[int, ...]) -> float:
-    """Return a budget that lets an attacker turn any image into mid-grey."""
-    grey = 0.5 * math.prod(shape) ** (1 / ball.order)
-    return min(max(2 * epsilon, grey), 2 * grey)
+def is_random(answers: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -> bool:
+    """Say whether repeated calls differ by more than rounding."""
+    return varies([answers(images).reshape(len(images), -1) for _ in range(_RUNS)])
 
 
-def describe(
-    *,
-    probabilities: bool,
-    saturated: float,
-    zero_gradient: float,
-    bridged: str,
-    draws: int,
-    standing: dict[str, np.ndarray],
-    huge: float,
-    unmoved: float,
-) -> list[str]:
-    """Return a warning for each symptom that is present."""
-    *_, white_box, _, last = standing.values()
-    late = int(white_box.sum() - last.sum())
-    checks = [
-        (
-            probabilities,
-            "The model returns probabilities. The audit attacks the logits behind them, since "
-            "attacks on probabilities stall.",
-        ),
-        (
-            saturated >= 0.05,
-            f"The model is overconfident: on {saturated:.0%} of the images tried, the gradient of "
-            "cross-entropy underflows to zero. The audit uses losses that do not (log-odds and "
-            "the scale-free DLR).",
-        ),
-        (
-            zero_gradient >= 0.05,
-            f"The gradient is zero on {zero_gradient:.0%} of the images tried. That stops gradient "
-            "attacks, and is no evidence of robustness.",
-        ),
-        (
-            bridged,
-            f"The model has steps with no gradient ({bridged}). The audit treats them as the "
-            "identity going backward (BPDA); an attack designed for them may do better.",
-        ),
-        (
-            draws,
-            f"The model is random. Attacks average {draws} draws, and the verdict uses a fresh "
-            "one. An attacker who may send an image many times will do better.",
-        ),
-        (
-            late >= max(0.02 * len(last), 2),
-            f"Black-box attacks broke {late} images that the white-box attacks could not. The "
-            "gradients mislead, so the true accuracy may be lower still.",
-        ),
-        (
-            unmoved > 0.5,
-            f"A larger epsilon brings little gain: at {huge:g}, enough to erase the image, "
-            f"{unmoved:.0%} of the survivors tried still withstand the gradient attack.",
-        ),
-    ]
-    return [text for present, text in checks if present]
+def depends_on_batch(scores: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -> bool:
+    """Say whether other company changes the images' scores, beyond a shift or a common factor."""
+    count = max(len(images) // 2, 1)
+    own = images[:count]
+
+    def beside(company: np.ndarray) -> np.ndarray:
+        values = np.maximum(scores(np.concatenate([own, company]))[:count].astype(float), -1e9)
+        values = np.where(values > -1e6, values - values.max(axis=1, keepdims=True), 0)
+        return values / max(np.abs(values).mean(), 1e-30)
+
+    first, again, other = beside(own), beside(own), beside(np.round(own[:1]).repeat(count, axis=0))
+    noise, change = (np.median(np.abs(values - first).max(axis=1)) for values in (again, other))
+    return bool(change > 5 * noise + 1e-3)
+
+
+def scores_track_boundary(scorer: Victim, images: np.ndarray, setup: Setup, size: int) -> bool:
+    """Say whether the margin falls to 0 on the way to a boundary. A decoy's jumps there."""
+    rng = np.random.default_rng(setup.seed)
+    logits = in_batches(scorer.logits, size, images)
+    ends = np.concatenate(
+        [np.roll(images, 1, axis=0), rng.random(images.shape, np.float32).round()]
+    )
+    starts, logits = np.tile(images, (2, 1, 1, 1)), np.tile(logits, (2, 1))
+    labels = logits.argmax(axis=1)
+    rows = np.flatnonzero(in_batches(scorer.logits, size, ends).argmax(axis=1) != labels)[:16]
+    if not rows.size:
+        return True
+    surveyor = Surveyor(lambda x: scorer.logits(x).argmax(axis=1), images, setup.ball, rng, size)
+    edges, _ = surveyor.bisect(starts[rows], ends[rows], labels[rows])
+    near = success_margin(in_batches(scorer.logits, size, edges), labels[rows], True)
+    far = success_margin(logits[rows], labels[rows], True)
+    return bool(np.median(near) < 0.5 * np.median(far))
+
+
+class Grip(NamedTuple):
+    """How well a gradient describes the scores around each image."""
+
+    fine: np.ndarray  # its correlation with finite differences over a small part of the budget
+    coarse: np.ndarray  # and over the whole budget
+    gain: np.ndarray  # how much lower a few steps along it take the margin than random noise does
+    useful: np.ndarray  # that is far beyond luck
+    gradient: np.ndarray
+
+    @property
+    def agreement(self) -> np.ndarray:
+        return np.maximum(self.fine, self.coarse)
+
+
+class Landscape:
+    """The margin between the two best classes, measured around a random point near each image."""
+
+    def __init__(self, scorer: Victim, images: np.ndarray, setup: Setup, size: int) -> None:
+        self.scorer, self.images, self.setup, self.size = scorer, images, setup, size
+        rng = np.random.default_rng(setup.seed)
+        offset = setup.epsilon / 2 * setup.ball.start(rng, images.shape)
+        self.points = np.clip(images + offset, 0, 1)
+        ranks = np.argsort(in_batches(scorer.logits, size, self.points), axis=1)
+        classes = np.arange(scorer.classes)
+        self.weights = (ranks[:, -1:] == classes).astype(np.float32) - (ranks[:, -2:-1] == classes)
+
+        spread = setup.ball.spread(setup.epsilon, images.shape[1:])
+        signs = rng.choice(np.array([-1, 1], np.float32), (_DIRECTIONS, *images.shape))
+        self.by_chance = self._margins(np.clip(images + spread * signs, 0, 1))
+        self.moves, self.changes = [], []
+        for length in (spread / 32, spread):
+            ahead = np.clip(self.points + length * signs, 0, 1)
+            behind = np.clip(self.points - length * signs, 0, 1)
+            self.moves.append(ahead - behind)
+            self.changes.append(self._margins(ahead) - self._margins(behind))
+
+    def grip(self, guide: Victim) -> Grip:
+        """Compare a guide's gradient with what was measured, and follow it for a few steps."""
+
+        def gradient_at(points: np.ndarray) -> np.ndarray:
+            return in_batches(guide.jacobian, self.size, points, self.weights[:, None])[:, 0]
+
+        gradient = gradient_at(self.points)
+        fine, coarse = (
+            _cosine(np.einsum("rihwc,ihwc->ri", moves, gradient, dtype=float), changes)
+            for moves, changes in zip(self.moves, self.changes, strict=True)
+        )
+        ball, epsilon = self.setup.ball, self.setup.epsilon
+        points, lowest = self.points, np.inf
+        for step, length in enumerate(_LENGTHS[: 1 if guide.black_box else None]):
+            downhill = feasible(-(gradient_at(points) if step else gradient), points)
+            points = ball.project(
+                points + length * epsilon * ball.step(downhill), self.images, epsilon
+            )
+            lowest = np.minimum(lowest, self._margins(points[None])[0])
+        gain = self.by_chance.mean(axis=0) - lowest
+        useful = gradient.any(axis=PIXELS) & (gain > 2.5 * self.by_chance.std(axis=0))
+        return Grip(fine, coarse, gain, useful, gradient)
+
+    def _margins(self, sets: np.ndarray) -> np.ndarray:
+        logits = np.array([in_batches(self.scorer.logits, self.size, images) for images in sets])
+        return (logits.astype(float) * self.weights).sum(axis=2)
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Compare the columns. One that is all zeros is like no other."""
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return (first * second).sum(axis=0) / np.where(lengths > 0, lengths, np.inf)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook.detectors import AdversarialVAE
-from advbook.inputs import as_labels
+from advbook import models
+from advbook.detectors.threshold import classifier_of, required, scores_of
+from advbook.inputs import as_images, as_labels
+from advbook.victims.defence import Detector
 
 
 @dataclass(frozen=True)
@@ -26,25 +28,47 @@ class Outcomes:
 
 
 def judge(
-    detector: AdversarialVAE, images: ArrayLike, labels: ArrayLike, *, seed: int = 0
+    detector: Detector,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    model: models.Classifier | None = None,
+    seed: int = 0,
 ) -> Outcomes:
-    """Classify and score the images, against their true labels."""
-    threshold = detector.require_threshold()
-    scores, own, reconstructed = detector.inspect(images, seed=seed)
-    truth = as_labels(labels, len(scores), detector.logits.classes)
+    """Classify and score the images, against their true labels.
+
+    `model` is by default `detector.classifier`. A detector with `inspect`, such as the VAE, draws
+    its noise from `seed` and corrects the images that it flags. Any other corrects nothing.
+    """
+    threshold, pixels = required(detector.threshold), as_images(images)
+    view = models.Logits(classifier_of(detector, model), pixels.shape[1:], pixels)
+    truth, answers = as_labels(labels, len(pixels), view.classes or None), view.predict(pixels)
+    if hasattr(detector, "inspect"):
+        scores, _, corrected = detector.inspect(pixels, seed=seed)
+    else:
+        scores, corrected = scores_of(detector, pixels), answers
     flagged = scores > threshold
-    return Outcomes(scores, flagged, own != truth, np.where(flagged, reconstructed, own) != truth)
+    return Outcomes(
+        scores, flagged, answers != truth, np.where(flagged, corrected, answers) != truth
+    )
 
 
 def strongest(
-    detector: AdversarialVAE, attempts: Sequence[ArrayLike], labels: ArrayLike, *, seed: int = 1
+    detector: Detector,
+    attempts: Sequence[ArrayLike],
+    labels: ArrayLike,
+    *,
+    model: models.Classifier | None = None,
+    seed: int = 1,
 ) -> np.ndarray:
     """From several attempts on each image, return the misclassified one with the lowest score.
 
     This is the attacker's choice, so `seed` should not be the one that the result is judged
     with: an attacker who sees the defender's noise gets several tries at it.
     """
-    candidates = np.stack([detector.as_images(attempt) for attempt in attempts])
-    outcomes = [judge(detector, candidate, labels, seed=seed) for candidate in candidates]
+    candidates = np.stack([as_images(attempt) for attempt in attempts])
+    outcomes = [
+        judge(detector, candidate, labels, model=model, seed=seed) for candidate in candidates
+    ]
     choice = np.argmin([np.where(o.wrong, o.score, np.inf) for o in outcomes], axis=0)
     return candidates[choice, np.arange(len(choice))]

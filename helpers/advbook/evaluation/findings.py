@@ -1,13 +1,19 @@
-"""What a job found, as plain data that is written to JSON."""
+"""What an audit found, as plain data that is written to JSON."""
 
 import json
-from dataclasses import asdict, dataclass
+import platform
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
+import tensorflow as tf
 
-from advbook.evaluation.intervals import Estimate, rate, share
+from advbook.evaluation import protocol
+from advbook.evaluation.ensemble import STANDING, Fates
+from advbook.evaluation.intervals import Estimate, mean_rate, rate, share
 from advbook.storage import replacing
 
 FORMAT_VERSION = 1
@@ -15,13 +21,17 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Findings:
-    """The outcome of a `Job`. The rates are computed from `images`.
+    """The outcome of a `Job`, or of `audit`. The rates are computed from `images`.
 
     Attributes:
         settings: Every setting, with the SHA-256 of the model and of the images.
-        budgets: 0, then a quarter, half, all and twice `epsilon`.
+        budgets: 0 and `epsilon`. A job adds a quarter, half and twice `epsilon`.
         images: For each image its "name", "label", clean "answer", the number of `budgets` that it
-            "withstood", and what it was "broken_by" at `epsilon`: an attack, "clean" or None.
+            "withstood", and what it was "broken_by" at `epsilon`: an attack, "clean" or None. Also
+            the shares of draws in which it holds when "clean" and when attacked ("robust"), and
+            whether it holds in the "worst_of_10".
+        conclusive: Whether the attacks were shown to work. None in a file from before 0.6.0.
+        notes: What the audit met and dealt with.
     """
 
     settings: dict[str, Any]
@@ -31,30 +41,38 @@ class Findings:
     attacks: list[str]
     warnings: list[str]
     images: list[dict[str, Any]]
+    conclusive: bool | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def clean(self) -> Estimate:
         """Accuracy with no attack."""
-        return rate(self._column("broken_by") != "clean")
+        return mean_rate(self._column("clean"))
 
     @property
     def robust(self) -> Estimate:
         """Accuracy under all the attacks at `epsilon`. A better attack may lower it."""
-        return rate([image["broken_by"] is None for image in self.images])
+        return mean_rate(self._column("robust"))
+
+    @property
+    def worst_of_10(self) -> Estimate:
+        """`robust` against an attacker who may send each example ten times."""
+        return rate(self._column("worst_of_10"))
 
     @property
     def curve(self) -> list[Estimate]:
         """Accuracy at each of `budgets`."""
-        return [rate(self._column("withstood") > n) for n in range(len(self.budgets))]
+        curve = [rate(self._column("withstood") > n) for n in range(len(self.budgets))]
+        curve[self.budgets.index(self.settings["epsilon"])] = self.robust
+        return curve
 
     @property
     def by_class(self) -> dict[int, tuple[Estimate, Estimate]]:
         """Clean and robust accuracy, for each class that has images."""
-        labels, fates = self._column("label"), self._column("broken_by")
-        groups = {label: fates[labels == label] for label in sorted(set(labels))}
+        labels, clean, robust = map(self._column, ("label", "clean", "robust"))
         return {
-            label: (rate(own != "clean"), rate([fate is None for fate in own]))
-            for label, own in groups.items()
+            label: (mean_rate(clean[labels == label]), mean_rate(robust[labels == label]))
+            for label in sorted(set(labels))
         }
 
     @property
@@ -62,7 +80,7 @@ class Findings:
         """How many images each attack broke that those before had not, and the accuracy left."""
         broke = [int(np.sum(self._column("broken_by") == name)) for name in self.attacks]
         count = len(self.images)
-        left = (round(self.clean.value * count) - np.cumsum(broke)) / count
+        left = (np.sum(self._column("broken_by") != "clean") - np.cumsum(broke)) / count
         return {
             name: (number, share(float(value), count))
             for name, number, value in zip(self.attacks, broke, left, strict=True)
@@ -70,28 +88,38 @@ class Findings:
 
     @property
     def passed(self) -> bool:
-        """Whether the robust accuracy reaches `min_robust_accuracy`."""
-        return self.robust.value >= self.settings["min_robust_accuracy"]
+        """Whether the robust accuracy reaches `min_robust_accuracy`, in a conclusive audit."""
+        reached = self.robust.value >= self.settings["min_robust_accuracy"]
+        return reached and self.conclusive is not False
 
     @property
     def verdict(self) -> str:
-        """The result, in a sentence."""
+        """The result, in a sentence. If it is inconclusive, that and what to try come first."""
         settings, least = self.settings, self.settings["min_robust_accuracy"]
         norm = {"linf": "L-infinity", "l2": "L2"}[settings["norm"]]
         gate = f", which {'meets' if self.passed else 'misses'} the required {least:.1%}"
+        doubt = ""
+        if self.conclusive is False:
+            doubt = f"INCONCLUSIVE. {self.warnings[0]} As far as the attacks got, "
+            gate = f". That does not show the required {least:.1%}"
         return (
-            f"{settings['model_path']} gets {self.clean} of {len(self.images):,} images right, "
-            f"and an attacker with an {norm} budget of {settings['epsilon']:.4g} leaves it "
+            f"{doubt}{settings['model_path']} gets {self.clean} of {len(self.images):,} images "
+            f"right, and an attacker with an {norm} budget of {settings['epsilon']:.4g} leaves it "
             f"{self.robust}{gate if least else ''}."
         )
 
     def save(self, path: str | Path) -> None:
         """Write JSON: the attributes, and a "summary" of the rates for other programs."""
+        path = Path(path).expanduser()
+        if path.suffix == ".html":
+            raise ValueError("This writes JSON. For HTML, call advbook.reports.save(path, report).")
         summary = {
             "verdict": self.verdict,
+            "conclusive": self.conclusive,
             "passed": self.passed,
             "clean_accuracy": _plain(self.clean),
             "robust_accuracy": _plain(self.robust),
+            "worst_of_10": _plain(self.worst_of_10),
             "curve": list(map(_plain, self.curve)),
             "classes": [
                 {"name": self.class_names[label], "clean": _plain(clean), "robust": _plain(robust)}
@@ -107,15 +135,58 @@ class Findings:
     def load(cls, path: str | Path) -> "Findings":
         """Read what `save` wrote."""
         try:
-            stored = json.loads(Path(path).read_bytes())
+            stored = json.loads(Path(path).expanduser().read_bytes())
             if stored["format_version"] == FORMAT_VERSION:
-                return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
+                return cls(
+                    **{name: stored[name] for name in stored.keys() & cls.__dataclass_fields__}
+                )
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not an audit's report.") from error
         raise ValueError(f"{path} has format version {stored['format_version']}. Upgrade advbook.")
 
     def _column(self, key: str) -> np.ndarray:
-        return np.array([image[key] for image in self.images], object)
+        return np.array([(_one_draw(image) | image)[key] for image in self.images], object)
+
+
+def image_records(
+    names: list[str],
+    labels: np.ndarray,
+    answers: np.ndarray,
+    withstood: np.ndarray,
+    attacks: list[str],
+    fates: Fates,
+) -> list[dict[str, Any]]:
+    """Return the `images` of findings."""
+    authors = {STANDING: None} | dict(enumerate(["clean", *attacks]))
+    return [
+        {
+            "name": name,
+            "label": int(labels[row]),
+            "answer": int(answers[row]),
+            "withstood": int(withstood[row]),
+            "broken_by": authors[fates.broken_by[row]],
+            "clean": float(fates.clean[row]),
+            "robust": float(fates.robust[row]),
+            "worst_of_10": bool(fates.worst_of_10[row]),
+        }
+        for row, name in enumerate(names)
+    ]
+
+
+def versions() -> dict[str, str]:
+    """Return the versions that a result depends on."""
+    own = {
+        "advbook": version("advbook"),
+        "protocol": str(protocol.VERSION),
+        "python": platform.python_version(),
+    }
+    return own | {module.__name__: module.__version__ for module in (tf, keras, np)}
+
+
+def _one_draw(image: dict[str, Any]) -> dict[str, bool]:
+    """Return the shares of an image from a file before 0.6.0, which judged one draw."""
+    stands = image["broken_by"] is None
+    return {"clean": image["broken_by"] != "clean", "robust": stands, "worst_of_10": stands}
 
 
 def _plain(estimate: Estimate) -> dict[str, float]:

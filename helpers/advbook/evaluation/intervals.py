@@ -35,6 +35,15 @@ def rate(outcomes: ArrayLike) -> Estimate:
     return share(float(flags.mean()), len(flags)) if len(flags) else _NO_IMAGES
 
 
+def mean_rate(shares: ArrayLike) -> Estimate:
+    """Return `rate` for outcomes that are shares of a random model's draws, or else 0 or 1.
+
+    Shares vary less than single outcomes would, so the binomial interval errs on the wide side.
+    """
+    values = np.asarray(shares, float)
+    return share(float(values.mean()), len(values)) if len(values) else _NO_IMAGES
+
+
 def share(value: float, count: int) -> Estimate:
     """Return `rate` for a share of `count` images that is already known, as on a model's card."""
     low, high = map(float, stats.binomtest(round(value * count), count).proportion_ci())

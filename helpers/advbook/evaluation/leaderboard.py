@@ -1,17 +1,16 @@
-"""Every defence in the book, gathered from the stored tables."""
+"""Every defence in the book, read from the stored tables, with any of your own beside them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from advbook import zoo
-from advbook.evaluation import stored
+from advbook.evaluation import protocol, stored
 from advbook.evaluation.intervals import Estimate, rate
-from advbook.experiments import comparison
-from advbook.experiments.mnist import DEFENCES, Defended
-from advbook.experiments.pixeldefend import pipelines
-from advbook.zoo.recipes import EPSILON_ATTACK
+from advbook.evaluation.report import Report
 
 _NAMES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 
@@ -24,6 +23,7 @@ class Entry:
         outcomes: For which images the defender wins: "clean", under the "unaware" attack, under
             the "aware" one as well, and, if there is a proof, "certified".
         minutes: The training time of all the models that it uses.
+        verdict: Whether the audit was conclusive, with its warnings, effort and protocol.
     """
 
     dataset: str
@@ -31,6 +31,7 @@ class Entry:
     defence: str
     outcomes: dict[str, np.ndarray]
     minutes: float
+    verdict: stored.StoredVerdict
 
     @property
     def rates(self) -> dict[str, Estimate]:
@@ -43,61 +44,76 @@ class Entry:
         return rate(self.outcomes["unaware"] & ~self.outcomes["aware"])
 
 
-def entries() -> list[Entry]:
-    """Return the leaderboard, by data set and threat model, with the most robust first."""
-    rows = [
-        Entry(_NAMES[names[0].split("/")[0]], threat, defence, outcomes, _minutes(names))
-        for threat, defence, outcomes, names in (*_mnist(), *_pixeldefend(), *_l2())
-    ]
-    order = list(_NAMES.values())
+def entry(report: Report, *, dataset: str, defence: str, minutes: float = math.nan) -> Entry:
+    """Return the entry of your own audit. Its first attack, or attempt, counts as the unaware one.
+
+    For a random model, an image counts if it holds in most draws.
+    """
+    outcomes = {
+        "clean": report.fates.clean >= 0.5,
+        "unaware": report.standing[report.attacks[0]] if report.attacks else report.survivors,
+        "aware": report.survivors,
+    }
+    threat = _threat(report.norm, report.epsilon)
+    verdict = stored.StoredVerdict(
+        protocol.VERSION, str(report.setup.effort), report.conclusive, report.warnings
+    )
+    return Entry(_NAMES.get(dataset, dataset), threat, defence, outcomes, minutes, verdict)
+
+
+def entries(*own: Entry) -> list[Entry]:
+    """Return the leaderboard and your `own` entries, by data set and threat, most robust first."""
+    rows = list(own)
+    for table in map(stored.table, stored.names()):
+        if (listing := table.listing) and table.verdict:
+            outcomes = {name: table.outcomes[name] for name in ("clean", "unaware")}
+            outcomes["aware"] = table.survivors
+            if "certified" in table.outcomes:
+                outcomes["certified"] = table.outcomes["certified"]
+            threat = _threat(listing.norm, listing.epsilon)
+            rows.append(
+                Entry(
+                    _NAMES[listing.dataset],
+                    threat,
+                    listing.defence,
+                    outcomes,
+                    listing.minutes,
+                    table.verdict,
+                )
+            )
+    order = [*_NAMES.values(), *(row.dataset for row in own)]
     rows.sort(key=lambda row: (row.threat, row.outcomes["aware"].mean()), reverse=True)
     return sorted(rows, key=lambda row: order.index(row.dataset))
 
 
-_Row = tuple[str, str, dict[str, np.ndarray], list[str]]
+def table(rows: Iterable[Entry]) -> pd.DataFrame:
+    """Lay entries out with their accuracies in %, their verdicts and what stands behind those."""
+    rows = list(rows)
+    cells = percentages({number: row.outcomes for number, row in enumerate(rows)})
+    cells.index = pd.Index([row.defence for row in rows])
+    return cells.rename(columns={"unaware": "apparent", "aware": "real"}).assign(
+        verdict=[row.verdict.word for row in rows],
+        images=[len(row.outcomes["clean"]) for row in rows],
+        minutes=[row.minutes for row in rows],
+        effort=[row.verdict.effort for row in rows],
+        protocol=[row.verdict.protocol for row in rows],
+    )
 
 
-def _mnist() -> Iterator[_Row]:
-    threat = f"L∞ {Defended.epsilon:g}"
-    for name, (title, weights, _) in DEFENCES.items():
-        table = stored.load(f"mnist/audit-{name}")
-        unaware = table["clean"] & table["PGD"]
-        aware = unaware & table["FGSM"] & table["audit"]
-        rows = {"clean": table["clean"], "unaware": unaware, "aware": aware}
-        proof = {key: table[key] for key in table.keys() & {"certified"}}
-        yield threat, title, rows | proof, [f"mnist/{weights}"]
-    for bits, words in ((3, "3 bits"), (1, "1 bit")):
-        yield _whole(threat, f"squeezing detector, {words}", f"mnist/squeezing-alarm-{bits}")
+def percentages(rows: Mapping[Any, Mapping[str, np.ndarray]]) -> pd.DataFrame:
+    """Lay outcomes out as whole percentages with their 95% intervals rounded outwards."""
+
+    def cell(outcomes: np.ndarray) -> str:
+        estimate = rate(outcomes)
+        low, high = math.floor(100 * estimate.low), math.ceil(100 * estimate.high)
+        return f"{100 * estimate.value:.0f} [{low},\u00a0{high}]"
+
+    cells = {title: {k: cell(v) for k, v in row.items()} for title, row in rows.items()}
+    return pd.DataFrame.from_dict(cells, orient="index").reindex(list(rows)).fillna("")
 
 
-def _pixeldefend() -> Iterator[_Row]:
-    for dataset, levels in EPSILON_ATTACK.items():
-        threat, before = f"L∞ {levels}/255", comparison.unaware(dataset, levels)
-        for title, stages in comparison.aware(dataset).items():
-            classifier, preprocessor = pipelines(dataset)[title]
-            names = [classifier, *["pixelcnn"] * bool(preprocessor.epsilon_defend)]
-            names += ["adversarial-fgsm"] * (classifier == "purified")  # which it starts from
-            rows = {"clean": before[title]["clean"][: len(stages["unaware"])]}
-            rows |= {"unaware": stages["unaware"], "aware": stages["Square"]}
-            yield threat, title, rows, [f"{dataset}/{name}" for name in names]
-        yield _whole(threat, "likelihood detector", f"{dataset}/likelihood-alarm")
-
-
-def _l2() -> Iterator[_Row]:
-    for dataset in ("mnist", "fashion_mnist"):
-        search, table = stored.TABLES[name := f"{dataset}/vae-evasion"], stored.load(name)
-        unaware = ~table["no attack"] & ~table["PGD, unaware"]
-        aware = unaware & ~table["then every target class"]
-        rows = {"clean": table["clean"], "unaware": unaware, "aware": aware}
-        yield "L2 2", "VAE detector", rows, search.models
-        yield _whole("L2 2", "no defence", f"{dataset}/undefended-l2-2", 1)
-    yield _whole("L2 1", "randomized smoothing", "mnist/smoothing")
-    yield _whole("L2 1", "no defence", "mnist/undefended-l2-1", 1)
-
-
-def _whole(threat: str, defence: str, table: str, models: int | None = None) -> _Row:
-    return threat, defence, stored.load(table), stored.TABLES[table].models[:models]
-
-
-def _minutes(names: list[str]) -> float:
-    return round(sum(zoo.card(name)["minutes"] for name in names), 1)
+def _threat(norm: str, epsilon: float) -> str:
+    """Name a budget, in levels of 255 if it is whole in those and not short as a decimal."""
+    in_levels = math.isclose(255 * epsilon, round(255 * epsilon)) and round(epsilon, 2) != epsilon
+    size = f"{255 * epsilon:.0f}/255" if in_levels else f"{epsilon:g}"
+    return f"{'L∞' if norm == 'linf' else 'L2'} {size}"

@@ -1,37 +1,91 @@
 """What an audit found."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
-from advbook.evaluation.intervals import Estimate, rate
+from advbook.evaluation import protocol
+from advbook.evaluation.ensemble import STANDING, Fates
+from advbook.evaluation.findings import Findings, image_records, versions
+from advbook.evaluation.intervals import Estimate, mean_rate, rate
+from advbook.evaluation.verdict import Verdict
+
+GALLERY = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """The result of `audit`. Print it for a summary.
 
     Attributes:
         adversarial_images: Each image's worst case, within the budget.
-        standing: For "clean" and then each attack in turn, which images are still right after it.
-        warnings: Signs that the model misleads attacks, in plain words.
+        random: The model or its detector gives different answers from call to call.
     """
 
-    epsilon: float
-    norm: str
+    model_name: str
+    setup: protocol.Setup
+    images: np.ndarray
+    labels: np.ndarray
+    answers: np.ndarray
     adversarial_images: np.ndarray
-    standing: dict[str, np.ndarray]
-    warnings: list[str]
+    adversarial_answers: np.ndarray
+    attacks: list[str]
+    fates: Fates
+    random: bool
+    verdict: Verdict
+
+    @property
+    def epsilon(self) -> float:
+        return float(self.setup.epsilon)
+
+    @property
+    def norm(self) -> str:
+        return self.setup.norm
+
+    @property
+    def conclusive(self) -> bool:
+        """False if the attacks could not be shown to work. The first warning then says why."""
+        return self.verdict.conclusive
+
+    @property
+    def warnings(self) -> list[str]:
+        """What casts doubt on the robust accuracy, and what to try."""
+        return self.verdict.warnings
+
+    @property
+    def notes(self) -> list[str]:
+        """What the audit met and dealt with."""
+        return self.verdict.notes
+
+    @property
+    def survivors(self) -> np.ndarray:
+        """Which images stand after all the attacks; for a random model, in most draws."""
+        return self.fates.broken_by == STANDING
+
+    @property
+    def standing(self) -> dict[str, np.ndarray]:
+        """For "clean" and then each attack, which images neither it nor one before it broke."""
+        names = ["clean", *self.attacks]
+        return {name: self.survivors | (self.fates.broken_by > n) for n, name in enumerate(names)}
 
     @property
     def clean(self) -> Estimate:
-        """Accuracy with no attack, with its 95% interval."""
-        return rate(self.standing["clean"])
+        """Accuracy with no attack, with its 95% interval. A rejected image counts as an error."""
+        return mean_rate(self.fates.clean)
 
     @property
     def robust(self) -> Estimate:
-        """Accuracy under all the attacks, with its 95% interval. A better attack may lower it."""
-        return rate([*self.standing.values()][-1])
+        """Accuracy under all the attacks, with its 95% interval. A better attack may lower it.
+
+        A rejected image counts as right. For a random model this is the mean over draws.
+        """
+        return mean_rate(self.fates.robust)
+
+    @property
+    def worst_of_10(self) -> Estimate:
+        """`robust` against an attacker who may send each example ten times."""
+        return rate(self.fates.worst_of_10)
 
     @property
     def clean_accuracy(self) -> float:
@@ -50,15 +104,60 @@ class Report:
 
     @property
     def added(self) -> dict[str, int]:
-        """How many images each attack broke that those before it had not."""
-        lost = -np.diff([flags.sum() for flags in self.standing.values()])
-        return dict(zip([*self.standing][1:], lost.tolist(), strict=True))
+        """How many images each attack broke first, over all rounds."""
+        broken_by = self.fates.broken_by
+        return {name: int(np.sum(broken_by == n)) for n, name in enumerate(self.attacks, 1)}
 
-    def __str__(self) -> str:
+    @property
+    def gallery(self) -> list[tuple[int, np.ndarray, np.ndarray, int]]:
+        """The first images that were broken: their row, image, example and the answer to that."""
+        return [
+            (row, self.images[row], self.adversarial_images[row], self.adversarial_answers[row])
+            for row in np.flatnonzero(self.fates.broken_by > 0)[:GALLERY]
+        ]
+
+    @property
+    def findings(self) -> Findings:
+        """The report as plain data, without the images."""
+        settings = {"model_path": self.model_name, "epsilon": self.epsilon, "norm": self.norm}
+        effort = {name: int(count) for name, count in asdict(self.setup.effort).items()}
+        classes = max(self.labels.max(), self.answers.max(), self.adversarial_answers.max()) + 1
+        names = [f"images[{row}]" for row in range(len(self.labels))]
+        withstood = np.where(self.survivors, 2, self.standing["clean"])
+        return Findings(
+            settings=settings | effort | {"min_robust_accuracy": 0.0, "seed": int(self.setup.seed)},
+            versions=versions(),
+            class_names=[str(label) for label in range(classes)],
+            budgets=[0.0, self.epsilon],
+            attacks=self.attacks,
+            warnings=self.warnings,
+            images=image_records(
+                names, self.labels, self.answers, withstood, self.attacks, self.fates
+            ),
+            conclusive=self.conclusive,
+            notes=self.notes,
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the `findings` as JSON. For HTML, call `reports.save(path, report)`."""
+        self.findings.save(path)
+
+    def __repr__(self) -> str:
         lines = [
             f"{self.clean.count:,} images, {self.norm} budget {self.epsilon:g}",
             f"Clean accuracy:  {self.clean}",
-            f"Robust accuracy: {self.robust}",
+            f"Robust accuracy: {self.robust}" + ("" if self.conclusive else " at most"),
+            *([f"Worst of 10:     {self.worst_of_10}"] if self.random else []),
             *(f"  {name} broke {count}" for name, count in self.added.items()),
         ]
-        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        if self.conclusive:
+            lines += ["Verdict: conclusive", *warnings]
+        else:
+            lines = [
+                "INCONCLUSIVE: the model may be far weaker than this figure.",
+                *warnings,
+                *lines,
+            ]
+        lines += [f"Note: {note}" for note in self.notes]
+        return "\n".join(lines)

@@ -1,69 +1,95 @@
-"""Tables that are too slow for a page, stored with their settings and per-image outcomes."""
+"""Tables that are too slow for a page. Each holds its per-image outcomes, and describes itself."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from advbook import zoo
-from advbook.experiments import challenges, physical, pixeldefend
-from advbook.experiments.mnist import DEFENCES, Defended
-from advbook.experiments.vae import AblationEvasion, Evasion
+from advbook.evaluation import protocol
 from advbook.storage import DATA, replacing
-from advbook.zoo.recipes import EPSILON_ATTACK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULTS = DATA / "results"
-# Each is a dataclass of settings, with the names of its `models` and a method `run(count)`.
-TABLES: dict[str, Any] = {
-    "mnist/vae-evasion": Evasion("mnist"),
-    "mnist/vae-ablation": AblationEvasion("mnist"),
-    "fashion_mnist/vae-evasion": Evasion("fashion_mnist"),
-    "fashion_mnist/vae-ablation": AblationEvasion("fashion_mnist"),
-    **{f"mnist/audit-{name}": Defended(name) for name in DEFENCES},
-    **{
-        f"mnist/audit-{name}-test": Defended(name, "test", 1000)
-        for name in ("adversarial-pgd", "interval-bounds")
-    },
-    **pixeldefend.tables("fashion_mnist"),
-    **pixeldefend.tables("cifar10"),
-    "imagenet/sticker": physical.Hijacking(),
-    "coco/sticker": physical.Hiding(),
-    "mnist/undefended-l2-1": challenges.Undefended("mnist/strided", 1.0),
-    "mnist/undefended-l2-2": challenges.Undefended("mnist/cnn", 2.0),
-    "fashion_mnist/undefended-l2-2": challenges.Undefended("fashion_mnist/cnn", 2.0),
-    "mnist/smoothing": challenges.Smoothing(),
-    **{f"mnist/squeezing-alarm-{bits}": challenges.SqueezingAlarm(bits) for bits in (3, 1)},
-    **{
-        f"{dataset}/likelihood-alarm": challenges.LikelihoodAlarm(dataset, levels)
-        for dataset, levels in EPSILON_ATTACK.items()
-    },
-}
 
 
-def compute(name: str, *, folder: Path = RESULTS) -> None:
-    """Run a table's experiment and store it. Outcomes are strings with a 0 or 1 per image."""
-    outcomes = {
-        row: "".join(map(str, flags.astype(int))) for row, flags in TABLES[name].run().items()
-    }
-    with replacing(folder / f"{name}.json") as partial:
-        partial.write_text(json.dumps({**_provenance(name), "outcomes": outcomes}, indent=1) + "\n")
+@dataclass(frozen=True)
+class Listing:
+    """A table's place on the leaderboard. `minutes` is the time to train all that it needs."""
+
+    dataset: str
+    norm: str
+    epsilon: float
+    defence: str
+    minutes: float
+
+
+@dataclass(frozen=True)
+class StoredVerdict:
+    """How far an audit's figure can be relied on. Protocol 0 is attacks with no test of that."""
+
+    protocol: int
+    effort: str
+    conclusive: bool
+    warnings: list[str]
+
+    @property
+    def word(self) -> str:
+        """The verdict, for a table's cell."""
+        if self.protocol < protocol.VERSION:
+            return "not converged"
+        return "conclusive" if self.conclusive else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The `verdict` is None if the table measures named attacks, and claims no robustness."""
+
+    settings: dict[str, Any]
+    weights: dict[str, str]
+    listing: Listing | None
+    verdict: StoredVerdict | None
+    outcomes: dict[str, np.ndarray]
+
+    @property
+    def survivors(self) -> np.ndarray:
+        """The last row: in an audit's table, the images that stand after all the attacks."""
+        return [*self.outcomes.values()][-1]
+
+    def save(self, name: str, *, folder: Path = RESULTS) -> None:
+        """Write JSON, in which a row is a string with a 0 or 1 for each image."""
+        rows = {row: "".join(map(str, flags.astype(int))) for row, flags in self.outcomes.items()}
+        plain = {"format_version": FORMAT_VERSION, **asdict(self), "outcomes": rows}
+        with replacing(folder / f"{name}.json") as partial:
+            partial.write_text(json.dumps(plain, indent=1) + "\n")
+
+
+def names(*, folder: Path = RESULTS) -> list[str]:
+    """Return the names of all the stored tables."""
+    return sorted(
+        path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.json")
+    )
+
+
+def table(name: str, *, folder: Path = RESULTS) -> Table:
+    """Return a stored table with its description, unless it was made with other weights."""
+    plain = json.loads((folder / f"{name}.json").read_text())
+    stale = f"The stored table {name} is stale in its {{}}. Run `make results`."
+    if plain["format_version"] != FORMAT_VERSION:
+        raise ValueError(stale.format("format_version"))
+    if any(zoo.weights_hash(model) != digest for model, digest in plain["weights"].items()):
+        raise ValueError(stale.format("weights"))
+    return Table(
+        plain["settings"],
+        plain["weights"],
+        plain["listing"] and Listing(**plain["listing"]),
+        plain["verdict"] and StoredVerdict(**plain["verdict"]),
+        {row: np.array(list(flags)) == "1" for row, flags in plain["outcomes"].items()},
+    )
 
 
 def load(name: str, *, folder: Path = RESULTS) -> dict[str, np.ndarray]:
     """Return a stored table's per-image outcomes, unless it is stale."""
-    table = json.loads((folder / f"{name}.json").read_text())
-    for key, expected in _provenance(name).items():
-        if table.get(key) != expected:
-            raise ValueError(f"The stored table {name} is stale in its {key}. Run `make results`.")
-    return {row: np.array(list(flags)) == "1" for row, flags in table["outcomes"].items()}
-
-
-def _provenance(name: str) -> dict[str, Any]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "settings": json.loads(json.dumps(asdict(TABLES[name]))),  # JSON has no tuples
-        "weights": {model: zoo.weights_hash(model) for model in TABLES[name].models},
-    }
+    return table(name, folder=folder).outcomes

@@ -1,13 +1,13 @@
 """The PixelDefend comparison, put together from its stored tables."""
 
-import math
-from collections.abc import Mapping
+import re
 
 import numpy as np
 import pandas as pd
 
 from advbook.evaluation import stored
 from advbook.evaluation.intervals import Estimate, rate
+from advbook.evaluation.leaderboard import percentages
 from advbook.experiments.pixeldefend import (
     ATTACKS,
     BUDGETS,
@@ -20,6 +20,7 @@ from advbook.experiments.pixeldefend import (
 from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
 
 Cells = dict[str, dict[str, np.ndarray]]  # by pipeline and column, which images are right
+_GUIDED = re.compile("APGD|BPDA|imitator|bypass")  # the attacks that follow a gradient
 
 
 def by_epsilon_defend(dataset: str) -> dict[str, list[Estimate]]:
@@ -63,35 +64,43 @@ def _outcomes(
     return cells | {"strongest": np.all(list(cells.values()), axis=0)}
 
 
+def aware_tables(dataset: str) -> dict[str, stored.Table]:
+    """Return each pipeline's audit, at the main budget."""
+    return {
+        title: stored.table(f"{dataset}/pixeldefend/{aware_name(*pipeline)}")
+        for title, pipeline in pipelines(dataset).items()
+    }
+
+
 def aware(dataset: str) -> Cells:
-    """Return what stands at the main budget after the unaware attacks, then each aware one."""
-    rows, earlier = {}, unaware(dataset, EPSILON_ATTACK[dataset])
-    for title, pipeline in pipelines(dataset).items():
-        table = stored.load(f"{dataset}/pixeldefend/{aware_name(*pipeline)}")
-        standing = earlier[title]["strongest"][: len(table.pop("clean"))]
-        rows[title] = {"unaware": standing} | {k: standing & v for k, v in table.items()}
+    """Return what stands after the unaware attacks, after the gradient attacks, and after all."""
+    rows = {}
+    for title, table in aware_tables(dataset).items():
+        guided = [flags for name, flags in table.outcomes.items() if _GUIDED.search(name)]
+        rows[title] = {
+            "unaware": table.outcomes["unaware"],
+            "gradients": np.all(guided, axis=0),
+            "all": table.survivors,
+        }
     return rows
+
+
+def aware_frame(dataset: str) -> pd.DataFrame:
+    """Lay `aware` out, with each row's verdict and number of images."""
+    tables = aware_tables(dataset).values()
+    return percentages(aware(dataset)).assign(
+        verdict=[table.verdict and table.verdict.word for table in tables],
+        images=[len(table.survivors) for table in tables],
+    )
 
 
 def knowledge(dataset: str) -> dict[str, dict[str, Estimate]]:
     """Return each pipeline's accuracy before and after the attacks that know it."""
-    columns, rows = {"ignores the defence": "unaware", "knows it": "Square"}, aware(dataset)
+    columns, rows = {"ignores the defence": "unaware", "knows it": "all"}, aware(dataset)
     return {
         f"attacker {name}": {title: rate(row[column]) for title, row in rows.items()}
         for name, column in columns.items()
     }
-
-
-def frame(rows: Mapping[str, Mapping[str, np.ndarray]]) -> pd.DataFrame:
-    """Lay outcomes out as whole percentages with their 95% intervals rounded outwards."""
-
-    def cell(outcomes: np.ndarray) -> str:
-        estimate = rate(outcomes)
-        low, high = math.floor(100 * estimate.low), math.ceil(100 * estimate.high)
-        return f"{100 * estimate.value:.0f} [{low},\u00a0{high}]"
-
-    cells = {title: {k: cell(v) for k, v in row.items()} for title, row in rows.items()}
-    return pd.DataFrame.from_dict(cells, orient="index").reindex(list(rows)).fillna("")
 
 
 def full(dataset: str, levels: int) -> pd.DataFrame:
@@ -99,5 +108,5 @@ def full(dataset: str, levels: int) -> pd.DataFrame:
     rows = unaware(dataset, levels)
     if levels == EPSILON_ATTACK[dataset]:
         for title, stages in aware(dataset).items():
-            rows[title]["aware"] = stages["Square"]
-    return frame(rows)
+            rows[title]["aware"] = stages["all"]
+    return percentages(rows)

@@ -1,7 +1,6 @@
-"""The experiment behind the book's table of MNIST defences."""
+"""The experiments on the defences that the book tries on MNIST."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import keras
 import numpy as np
@@ -10,7 +9,10 @@ from cleverhans.tf2.attacks.fast_gradient_method import fast_gradient_method
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
 from advbook import attacks, datasets, defenses, zoo
-from advbook.evaluation._audit import audit
+from advbook.detectors import SqueezingDetector
+from advbook.evaluation import Report
+from advbook.evaluation.protocol import Effort
+from advbook.experiments.audited import Audited, Defence, Rows
 
 # Each defence: its title, its weights, and the bits that a squeezer in front of them keeps.
 DEFENCES: dict[str, tuple[str, str, int | None]] = {
@@ -31,46 +33,151 @@ DEFENCES: dict[str, tuple[str, str, int | None]] = {
 
 
 @dataclass(frozen=True)
-class Defended:
+class Defended(Audited):
     """One defence under textbook FGSM and PGD, which ignore any squeezer, and under the audit."""
 
     defence: str
-    split: str = "sample"
-    count: int = 300
+    _: KW_ONLY
+    dataset: str = "mnist"
     epsilon: float = 0.3
-    steps: int = 100
-    queries: int = 5000
-    seed: int = 0
+
+    @property
+    def title(self) -> str | None:
+        return DEFENCES[self.defence][0] if self.split == "sample" else None
 
     @property
     def models(self) -> list[str]:
         """The defence's weights, and those that the audit transfers from."""
         return [f"mnist/{DEFENCES[self.defence][1]}", "mnist/cnn"]
 
+    @property
+    def trained(self) -> list[str]:
+        return self.models[:1]
+
     def wrap(self, network: keras.Model) -> keras.Model:
         """Return the whole defence, given its trained network."""
         bits = DEFENCES[self.defence][2]
         return defenses.squeezed(network, bits=bits) if bits else network
 
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return which of the first `count` images are still right, under each attack."""
+    def build(self) -> Defence:
         network, source = map(zoo.load, self.models)
-        model = self.wrap(network)
-        images, labels = datasets.load("mnist", self.split, count or self.count)
+        return Defence(self.wrap(network), source=source)
+
+    def unaware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        network = zoo.load(self.models[0])
         tf.random.set_seed(self.seed)  # the only way to seed CleverHans
         textbook = {"eps": self.epsilon, "norm": np.inf, "clip_min": 0, "clip_max": 1, "y": labels}
         steps = {"eps_iter": self.epsilon / 30, "nb_iter": 40, "rand_init": True}
-        found = {
-            "FGSM": fast_gradient_method(network, images, **textbook),
-            "PGD": projected_gradient_descent(
-                network, images, **textbook, **steps, rand_minmax=self.epsilon
-            ),
+        found = projected_gradient_descent(
+            network, images, **textbook, **steps, rand_minmax=self.epsilon
+        )
+        return {"PGD": found.numpy()}
+
+    def aware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        """FGSM knows no more than PGD does, but the apparent score is PGD's alone."""
+        network = zoo.load(self.models[0])
+        found = fast_gradient_method(
+            network, images, self.epsilon, np.inf, clip_min=0, clip_max=1, y=labels
+        )
+        return {"FGSM": found.numpy()}
+
+    def rows(self, defence: Defence, report: Report, attempts: Rows, unaware: int) -> Rows:
+        rows = super().rows(defence, report, attempts, unaware)
+        if self.defence != "interval-bounds":
+            return rows
+        proven = defenses.certify_intervals(
+            defence.model, report.images, report.labels, epsilon=self.epsilon
+        )
+        return {"certified": proven} | rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqueezingAlarm(Audited):
+    """The squeezing detector, at 5% false positives."""
+
+    bits: int
+    dataset: str = "mnist"
+    epsilon: float = 0.3
+    effort: Effort = Effort(steps=30, queries=1000, rounds=7)  # noqa: RUF009
+
+    @property
+    def title(self) -> str:
+        return f"squeezing detector, {self.bits} bit{'s' * (self.bits > 1)}"
+
+    @property
+    def models(self) -> list[str]:
+        return ["mnist/strided"]
+
+    def build(self) -> Defence:
+        model = zoo.load(self.models[0])
+        detector = SqueezingDetector(model, bits=self.bits)
+        detector.infer_threshold(datasets.load("mnist", "validation")[0])
+        return Defence(model, detector, source=model)
+
+    def unaware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        return {"PGD": attacks.pgd(defence.model, images, labels, **self.budget)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Smoothing(Audited):
+    """Randomized smoothing. The audit attacks single votes, and a fresh count of many judges."""
+
+    sigma: float = 0.5
+    votes: int = 1000
+    dataset: str = "mnist"
+    epsilon: float = 1.0
+    norm: str = "l2"
+    effort: Effort = Effort(steps=40, candidates=3, queries=500, draws=16)  # noqa: RUF009
+    title = "randomized smoothing"
+
+    @property
+    def models(self) -> list[str]:
+        return ["mnist/gaussian-noise"]
+
+    def build(self) -> Defence:
+        network = zoo.load(self.models[0])
+        return Defence(self._smoothed(network).one_vote, source=network)
+
+    def unaware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        return super().unaware(Defence(defence.source), images, labels)
+
+    def rows(self, defence: Defence, report: Report, attempts: Rows, unaware: int) -> Rows:
+        smoothed, labels = self._smoothed(defence.source), report.labels
+        shown = {
+            "clean": report.images,
+            "unaware": attempts["PGD"],
+            "aware": report.adversarial_images,
         }
-        effort: dict[str, Any] = {"steps": self.steps, "queries": self.queries, "seed": self.seed}
-        report = audit(model, images, labels, epsilon=self.epsilon, source=source, **effort)
-        rows = {name: ~attacks.succeeded(model, x, labels) for name, x in found.items()}
-        if self.defence == "interval-bounds":
-            rows["certified"] = defenses.certify_intervals(
-                model, images, labels, epsilon=self.epsilon
-            )
-        return report.standing | {"audit": report.standing["Square"]} | rows
+        right = [
+            smoothed.votes(images, draws=self.votes, seed=self.seed + 2).argmax(axis=1) == labels
+            for images in shown.values()
+        ]
+        classes, radii = smoothed.certify(report.images, draws=self.votes, seed=self.seed)
+        certified = (classes == labels) & (radii >= self.epsilon)
+        return {"certified": certified} | dict(
+            zip(shown, np.logical_and.accumulate(right), strict=True)
+        )
+
+    def _smoothed(self, network: keras.Model) -> defenses.Smoothed:
+        return defenses.Smoothed(network, sigma=self.sigma, seed=self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Undefended(Audited):
+    """A classifier alone, to compare with the defences that have an L2 budget."""
+
+    classifier: str
+    norm: str = "l2"
+    title = "no defence"
+
+    @property
+    def models(self) -> list[str]:
+        return [f"{self.dataset}/{self.classifier}", f"{self.dataset}/mlp"]
+
+    @property
+    def trained(self) -> list[str]:
+        return self.models[:1]
+
+    def build(self) -> Defence:
+        model, source = map(zoo.load, self.models)
+        return Defence(model, source=source)

@@ -1,16 +1,19 @@
 """The experiments behind the PixelDefend chapters. Budgets here are in levels, from 0 to 255."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import keras
 import numpy as np
 
-from advbook import attacks, datasets, defenses, models, zoo
+from advbook import attacks, defenses, models, zoo
+from advbook.detectors import LikelihoodDetector
+from advbook.evaluation.protocol import Effort
+from advbook.experiments.audited import Audited, Defence, Rows, Which, chosen
 from advbook.models.mixture import TOP
-from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
+from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND, RECIPES
 
 ATTACKS = ("random", "FGSM", "BIM", "DeepFool", "C&W")
 BUDGETS = {"fashion_mnist": (8, 25), "cifar10": (2, 8, 16)}
@@ -149,10 +152,10 @@ class Unaware:
     def models(self) -> list[str]:
         return [f"{self.dataset}/{self.classifier}", f"{self.dataset}/pixelcnn"]
 
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return which of the first `count` images are right, in each row."""
+    def run(self, which: Which = None) -> dict[str, np.ndarray]:
+        """Return which images are right, in each row."""
         model = _load(self.models[0])
-        images, labels = datasets.load(self.dataset, self.split, count or self.count)
+        images, labels = chosen(self.dataset, self.split, self.count, which)
         found = paper_attacks(model, images, labels, self.budgets, self.attacks, self.seed)
         return {
             preprocessor.row(*key): models.predict(
@@ -164,76 +167,67 @@ class Unaware:
         }
 
 
-@dataclass(frozen=True)
-class Aware:
-    """Attacks on a whole pipeline, each on the images that the earlier ones left standing."""
+@dataclass(frozen=True, kw_only=True)
+class Aware(Audited):
+    """The paper's attacks on the bare classifier, and then the audit of the whole pipeline."""
 
-    dataset: str
-    classifier: str
-    preprocessor: Preprocessor
-    levels: int
-    steps: int = 40
-    queries: int = 300
+    pipeline: str
     split: str = "test"
     count: int = 250
-    seed: int = 0
+
+    @property
+    def title(self) -> str:
+        return self.pipeline
 
     @property
     def models(self) -> list[str]:
-        names = [self.classifier, "pixelcnn", "imitator"][
-            : 3 if self.preprocessor.epsilon_defend else 1
-        ]
+        classifier, preprocessor = pipelines(self.dataset)[self.pipeline]
+        names = [classifier, *(["pixelcnn", "imitator"] if preprocessor.epsilon_defend else [])]
         return [f"{self.dataset}/{name}" for name in names]
 
-    def views(self) -> dict[str, keras.Model]:
-        """Return the pipeline under each name of its gradient. All give the same answers."""
-        classifier, *others = map(_load, self.models)
-        if self.preprocessor.bits:
-            squeezed = defenses.squeezed(classifier, bits=self.preprocessor.bits)
-            return {"BPDA": attacks.BPDA(squeezed, classifier.input_shape[1:])}
-        if not self.preprocessor.epsilon_defend:
-            return {"BPDA": classifier}  # with nothing to bridge, it is the true gradient
-        settings: dict[str, Any] = {
-            "epsilon": self.preprocessor.epsilon_defend / TOP,
-            "threshold": self.preprocessor.threshold or None,
-        }
-        return {
-            name: defenses.Purified(classifier, others[0], stand_in=stand_in, **settings)
-            for name, stand_in in {"BPDA": None, "imitator": others[1]}.items()
-        }
+    @property
+    def trained(self) -> list[str]:
+        start = getattr(RECIPES[self.models[0]], "start", None)  # what it was fine-tuned from
+        return self.models[:2] + ([f"{self.dataset}/{start}"] if start else [])
 
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return which of the first `count` images are still right after each attack."""
-        images, labels = datasets.load(self.dataset, self.split, count or self.count)
-        views = self.views()
-        pipeline = views["BPDA"]
-        budget: dict[str, Any] = {
-            "epsilon": self.levels / TOP,
-            "seed": self.seed,
-            "stop_early": True,
-        }
-        # Long steps with momentum did best on validation images: these gradients are rough.
-        search = {"steps": self.steps, "step_size": self.levels / TOP / 3, "decay": 0.9, **budget}
-        stages: dict[str, Any] = {
-            name: partial(attacks.pgd, view, **search) for name, view in views.items()
-        }
-        if self.preprocessor.threshold:
-            stages["bypass"] = partial(
-                attacks.stay_likely,
-                pipeline.classifier,
-                pixelcnn=pipeline.pixelcnn,
-                threshold=self.preprocessor.threshold,
-                epsilon=self.levels / TOP,
-                steps=self.steps,
+    def build(self) -> Defence:
+        classifier, *others = map(_load, self.models)
+        preprocessor, model = pipelines(self.dataset)[self.pipeline][1], classifier
+        if preprocessor.bits:
+            model = defenses.squeezed(classifier, bits=preprocessor.bits)
+        if preprocessor.epsilon_defend:
+            model = defenses.Purified(
+                classifier,
+                others[0],
+                epsilon=preprocessor.epsilon_defend / TOP,
+                threshold=preprocessor.threshold or None,
+                stand_in=others[1],
             )
-        stages["Square"] = partial(attacks.square, pipeline, queries=self.queries, **budget)
-        standing = ~attacks.succeeded(pipeline, images, labels)
-        rows = {"clean": standing.copy()}
-        for name, attack in stages.items():
-            found = attack(images[standing], labels[standing])
-            standing[standing] = ~attacks.succeeded(pipeline, found, labels[standing])
-            rows[name] = standing.copy()
-        return rows
+        return Defence(model, source=classifier)
+
+    def unaware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        levels = round(self.epsilon * TOP)
+        found = paper_attacks(defence.source, images, labels, (levels,), seed=self.seed)
+        return {name: examples for (name, _), examples in found.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LikelihoodAlarm(Aware):
+    """The PixelCNN as a detector before the ResNet, which flags p-values under 0.05."""
+
+    pipeline: str = "ResNet"
+    title = "likelihood detector"
+
+    @property
+    def models(self) -> list[str]:
+        return [f"{self.dataset}/resnet", f"{self.dataset}/pixelcnn"]
+
+    def build(self) -> Defence:
+        model, pixelcnn = map(_load, self.models)
+        threshold = float(np.quantile(pixelcnn.reference, 0.95))
+        return Defence(
+            model, LikelihoodDetector(model, pixelcnn, threshold=threshold), source=model
+        )
 
 
 def tables(dataset: str) -> dict[str, Unaware | Aware]:
@@ -251,13 +245,20 @@ def tables(dataset: str) -> dict[str, Unaware | Aware]:
         ),
         "threshold": Unaware(dataset, "adversarial-fgsm", thresholds, (main,), **tuning),
     }
-    for classifier, preprocessor in rows:
+    for title, (classifier, preprocessor) in pipelines(dataset).items():
         preprocessors = tuple(other for name, other in rows if name == classifier)
         found[f"unaware-{classifier}"] = Unaware(
             dataset, classifier, preprocessors, BUDGETS[dataset]
         )
-        found[aware_name(classifier, preprocessor)] = Aware(dataset, classifier, preprocessor, main)
-    return {f"{dataset}/pixeldefend/{name}": table for name, table in found.items()}
+        aware = Aware(dataset=dataset, epsilon=main / TOP, pipeline=title)
+        if preprocessor.epsilon_defend:  # each query costs a purification
+            aware = replace(aware, count=100, effort=Effort(candidates=3, queries=2000, rounds=6))
+        found[aware_name(classifier, preprocessor)] = aware
+    alarm = LikelihoodAlarm(
+        dataset=dataset, epsilon=main / TOP, effort=Effort(steps=40, queries=500)
+    )
+    named = {f"{dataset}/pixeldefend/{name}": table for name, table in found.items()}
+    return named | {f"{dataset}/likelihood-alarm": alarm}
 
 
 def aware_name(classifier: str, preprocessor: Preprocessor) -> str:

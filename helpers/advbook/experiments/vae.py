@@ -1,70 +1,38 @@
-"""The experiments behind the stored tables. Each gives named rows with one outcome per image."""
+"""The experiments behind the chapter on the adversarial VAE."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from advbook import attacks, datasets, zoo
-from advbook.evaluation.detection import judge, strongest
+from advbook import attacks, zoo
+from advbook.evaluation import judge
+from advbook.evaluation.protocol import Effort
+from advbook.experiments.audited import Audited, Defence, Rows, Which, chosen
 from advbook.zoo.recipes import ABLATION
 
 
-@dataclass(frozen=True)
-class Evasion:
+@dataclass(frozen=True, kw_only=True)
+class Evasion(Audited):
     """A long search for images that are both misclassified and undetected."""
 
-    dataset: str
-    split: str = "sample"  # it ships with the package, so any reader can recompute a slice
-    count: int = 1000
-    norm: str = "l2"
     epsilon: float = 2.0
-    steps: int = 100
-    steps_per_target: int = 40
-    seed: int = 0
+    norm: str = "l2"
+    effort: Effort = Effort(steps=40, queries=100, rounds=6)  # noqa: RUF009
+    title = "VAE detector"
 
     @property
     def models(self) -> list[str]:
         return [f"{self.dataset}/cnn", f"{self.dataset}/vae-detector"]
 
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return, for each attack, which of the first `count` images evaded the detector.
-
-        The row "clean" is the defender's: which images are right and not flagged, with no attack.
-        """
+    def build(self) -> Defence:
         detector = zoo.load(self.models[1])
-        images, labels = datasets.load(self.dataset, self.split, count or self.count)
-        budget: dict[str, Any] = {"epsilon": self.epsilon, "norm": self.norm, "seed": self.seed}
-        found = {
-            "no attack": images,
-            "PGD, unaware": attacks.pgd(
-                detector.classifier, images, labels, steps=self.steps, **budget
-            ),
-            "orthogonal PGD": attacks.evade(
-                detector, images, labels, method="orthogonal", steps=self.steps, **budget
-            ),
-            "joint loss": attacks.evade(detector, images, labels, steps=self.steps, **budget),
-        }
-        own_seed = self.seed + 1  # the attacker never sees the noise that it is judged with
-        best = strongest(detector, list(found.values()), labels, seed=own_seed)
-        found["best of these"] = best.copy()
-        classes = detector.logits.classes
-        for shift in range(1, classes):
-            left = ~judge(detector, best, labels, seed=own_seed).evaded
-            targets = (labels[left] + shift) % classes
-            aimed = attacks.evade(
-                detector,
-                images[left],
-                targets,
-                targeted=True,
-                steps=self.steps_per_target,
-                **budget,
-            )
-            best[left] = strongest(detector, [best[left], aimed], labels[left], seed=own_seed)
-        found["then every target class"] = best
-        clean = judge(detector, images, labels, seed=self.seed)
-        return {"clean": ~clean.wrong & ~clean.flagged} | {
-            name: judge(detector, x, labels, seed=self.seed).evaded for name, x in found.items()
+        return Defence(detector.classifier, detector, source=detector.classifier)
+
+    def aware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
+        assert defence.detector is not None
+        return {
+            name: attacks.evade(defence.detector, images, labels, method=method, **self.budget)
+            for name, method in {"orthogonal PGD": "orthogonal", "joint loss": "joint"}.items()
         }
 
 
@@ -85,14 +53,14 @@ class AblationEvasion:
     def models(self) -> list[str]:
         return [f"{self.dataset}/small-vae-{variant}" for variant in ABLATION]
 
-    def run(self, count: int | None = None) -> dict[str, np.ndarray]:
-        """Return, for each detector, which of the first `count` images evaded it."""
-        return {name: self.run_one(name, count) for name in self.models}
+    def run(self, which: Which = None) -> dict[str, np.ndarray]:
+        """Return, for each detector, which images evaded it."""
+        return {name: self.run_one(name, which) for name in self.models}
 
-    def run_one(self, name: str, count: int | None = None) -> np.ndarray:
+    def run_one(self, name: str, which: Which = None) -> np.ndarray:
         """Return one row of `run`."""
         detector = zoo.load(name)
-        images, labels = datasets.load(self.dataset, self.split, count or self.count)
+        images, labels = chosen(self.dataset, self.split, self.count, which)
         settings = {
             key: getattr(self, key) for key in ("norm", "epsilon", "steps", "draws", "seed")
         }

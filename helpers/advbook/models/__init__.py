@@ -1,4 +1,4 @@
-"""Networks, and how to read and fit them. Everything here runs on any Keras backend."""
+"""Networks, and their logits. Everything here runs on any Keras backend."""
 
 from advbook.models._imitator import imitator
 from advbook.models._resnet import resnet
@@ -7,7 +7,9 @@ from advbook.models.classifiers import cnn, mlp, pooled, strided
 from advbook.models.detr import DETR, Detection
 from advbook.models.pixelcnn import PixelCNN
 from advbook.models.vae import VAE
-from advbook.victims.outputs import Classifier, Logits, checked, logits, predict
+from advbook.victims.adapter import Classifier
+from advbook.victims.outputs import Logits, logits, predict
+from advbook.victims.scores import checked
 
 __all__ = [
     "DETR",

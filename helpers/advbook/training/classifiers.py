@@ -15,6 +15,7 @@ from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
 from advbook.training import fitting
 from advbook.training.objectives import Adversarial, CrossEntropy, IntervalBounds, Objective
+from advbook.victims.scaling import require_unit_range
 
 
 def train_classifier(
@@ -40,6 +41,7 @@ def train_classifier(
     numbers, lists or dictionaries) is kept in the history.
     """
     pixels, targets = _examples(model, images, labels)
+    require_unit_range(models.Logits(model, pixels.shape[1:]), pixels, targets.argmax(axis=1))
     return _fit(
         model,
         objective or CrossEntropy(),

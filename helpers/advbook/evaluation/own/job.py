@@ -2,33 +2,32 @@
 
 import hashlib
 import json
-import platform
 import shutil
 import sys
 import time
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
-from advbook import attacks, models
 from advbook.batching import batches, fitting_batch
-from advbook.evaluation._audit import Cascade
-from advbook.evaluation.findings import Findings
-from advbook.evaluation.intervals import rate
+from advbook.evaluation.ensemble import STANDING, Ensemble, Fates
+from advbook.evaluation.findings import Findings, image_records, versions
+from advbook.evaluation.intervals import mean_rate, rate
 from advbook.evaluation.own import sanity
 from advbook.evaluation.own.data import digest, number_classes, open_data
 from advbook.evaluation.own.model import Adapted, Scaling, open_model
+from advbook.evaluation.protocol import Effort, Setup
+from advbook.evaluation.report import GALLERY
+from advbook.evaluation.verdict import reach_verdict
 from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
 from advbook.storage import load_arrays, save_arrays
+from advbook.victims.victim import as_victim
 
-GALLERY = 8
 _SHARES = (0, 0.25, 0.5, 1, 2)  # of epsilon
+_MAIN = _SHARES.index(1)
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ class Job:
     def __init__(self, settings: Settings) -> None:
         self.settings = s = settings
         as_number("epsilon", as_epsilon(s.epsilon, s.norm), positive=True)
+        self.setup = Setup(s.epsilon, s.norm, Effort(steps=s.steps, queries=s.queries), s.seed)
         as_share("min_robust_accuracy", s.min_robust_accuracy)
         model_path, data_path = (Path(path).expanduser() for path in (s.model_path, s.data_path))
         saved = open_model(model_path)
@@ -77,14 +77,17 @@ class Job:
         self.first = self.data.read(self.rows[: max(self.size, 64)])
         scaling = Scaling(s.input_range, s.mean, s.std, s.colours)
         self.model = Adapted(saved, scaling, self.first)
-        self.class_names, labels = number_classes(self.data, s.class_names, self.model.classes)
+        self.view = as_victim(self.model, self.first).view
+        if not self.view.classes:
+            raise ValueError("The model returns class numbers. Save one that returns scores.")
+        self.class_names, labels = number_classes(self.data, s.class_names, self.view.classes)
         self.labels, self.gallery = labels[self.rows], list[tuple[int, Any, Any, int]]()
 
-        pixels, oracle, answers = hashlib.sha256(), attacks.Oracle(self.model), []
+        pixels, answers = hashlib.sha256(), []
         for part in batches(len(self.rows), self.size, "Classifying"):
             batch = self.data.read(self.rows[part])
             pixels.update(batch.tobytes() + self.labels[part].tobytes())
-            answers.append(oracle(batch).argmax(axis=1))
+            answers.append(self.view.predict(batch))
         self.answers = np.concatenate(answers)
         hints = sanity.better_settings(
             saved, scaling, self.first, self.labels[: len(self.first)], self.class_names
@@ -108,17 +111,13 @@ class Job:
         self.record |= {"model_sha256": digest(model_path), "images_sha256": pixels.hexdigest()}
         del self.record["class_names"]  # the findings list them
         self.record["image_size"] = list(self.first.shape[1:3])
-        work = [self.record | {"min_robust_accuracy": 0}, _versions()]
+        work = [self.record | {"min_robust_accuracy": 0}, versions()]
         self.key = hashlib.sha256(json.dumps(work).encode()).hexdigest()[:12]
 
     def run(self, checkpoints: str | Path = ".checkpoints") -> Findings:
         """Attack every image. After an interruption, the same job goes on from the last part."""
         s, folder = self.settings, Path(checkpoints) / f"audit-{self.key}"
-        effort = {"steps": s.steps, "queries": s.queries, "candidates": 9, "draws": 20}
-        labels = self.labels[: len(self.first)]
-        cascade = Cascade(
-            self.model, self.first, labels, s.epsilon, s.norm, effort, None, s.seed, None
-        )
+        ensemble = Ensemble(self.model, self.first, self.labels[: len(self.first)], self.setup)
         budgets = [s.epsilon * share for share in _SHARES]
         budgets[-1] = min(budgets[-1], 1.0) if s.norm == "linf" else budgets[-1]
         parts, self.gallery, resumed, began = [], [], 0, time.monotonic()
@@ -128,49 +127,52 @@ class Job:
                 resumed += self.size
             else:
                 _show_progress(start, len(self.rows), time.monotonic() - began, resumed)
-                self._attack(cascade, start, budgets, path)
-            (flags, withstood, *shown), header = load_arrays(path, kind="audit", version=1)
-            parts.append((flags, withstood))
-            self.gallery += list(zip(*shown, strict=True))
+                self._attack(ensemble, start, budgets, path)
+            arrays, header = load_arrays(path, kind="audit", version=1)
+            if header["attacks"] != ensemble.attacks():  # a random model was probed differently
+                self._attack(ensemble, start, budgets, path)
+                arrays, _ = load_arrays(path, kind="audit", version=1)
+            self.gallery += list(zip(*arrays[:4], strict=True))
+            parts.append(arrays[4:])
 
-        flags, withstood = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-        stages = header["stages"]
-        survivors = np.flatnonzero(flags[-1])[: len(self.first) // 4]
-        pixels = self.data.read(self.rows[survivors]) if survivors.size else self.first[:0]
-        standing = dict(zip(stages, flags, strict=True))
-        notes = self.notes + cascade.warnings(standing, pixels, self.labels[survivors])
-        if rate(flags[-1]).low < s.min_robust_accuracy <= flags[-1].mean():
-            notes.append("The interval reaches under min_robust_accuracy. Audit more images.")
-        images = [
-            {
-                "name": self.data.names[row],
-                "label": int(self.labels[n]),
-                "answer": int(self.answers[n]),
-                "withstood": int(withstood[n]),
-                "broken_by": None if flags[-1, n] else stages[flags[:, n].argmin()],
-            }
-            for n, row in enumerate(self.rows)
-        ]
+        withstood, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        fates, attacks = Fates(*columns), ensemble.attacks()
+        verdict = reach_verdict(ensemble, fates)
+        warnings = verdict.warnings + self.notes
+        if (robust := mean_rate(fates.robust)).low < s.min_robust_accuracy <= robust.value:
+            warnings.append("The interval reaches under min_robust_accuracy. Audit more images.")
+        names = [self.data.names[row] for row in self.rows]
+        images = image_records(names, self.labels, self.answers, withstood, attacks, fates)
         shutil.rmtree(folder)
         return Findings(
-            self.record, _versions(), self.class_names, budgets, stages[1:], notes, images
+            self.record,
+            versions(),
+            self.class_names,
+            budgets,
+            attacks,
+            warnings,
+            images,
+            verdict.conclusive,
+            verdict.notes,
         )
 
-    def _attack(self, cascade: Cascade, start: int, budgets: list[float], path: Path) -> None:
+    def _attack(self, ensemble: Ensemble, start: int, budgets: list[float], path: Path) -> None:
         """Audit one part. An image that falls at a budget falls at all larger ones, unasked."""
         part = slice(start, start + self.size)
         pixels, truth = self.data.read(self.rows[part]), self.labels[part]
-        found, standing = cascade.run(pixels, truth, self.settings.epsilon)
-        stands = standing["Square"]
-        withstood = np.where(stands, 4, standing["clean"])
-        for level, before in ((4, 4), (2, 1), (1, 1)):
-            if (rows := np.flatnonzero(withstood == before)).size:
-                held = cascade.run(pixels[rows], truth[rows], budgets[level])[1]["Square"]
-                withstood[rows[held]] = level + 1
-        rows = np.flatnonzero(standing["clean"] & ~stands)[: GALLERY - len(self.gallery)]
-        shown = [start + rows, pixels[rows], found[rows], models.predict(self.model, found[rows])]
-        arrays = [np.array([*standing.values()]), withstood, *shown]
-        save_arrays(path, arrays, {"stages": list(standing)}, kind="audit", version=1)
+        found, fates = ensemble.run(pixels, truth)
+
+        # How many of the budgets each image withstands, and so also the place of the next to try.
+        withstood = np.where(fates.broken_by == STANDING, _MAIN + 1, fates.broken_by > 0)
+        for place, undecided in ((_MAIN + 1, _MAIN + 1), (_MAIN - 1, 1), (_MAIN - 2, 1)):
+            if (rows := np.flatnonzero(withstood == undecided)).size:
+                held = ensemble.withstands(pixels[rows], truth[rows], budgets[place])
+                withstood[rows[held]] = place + 1
+
+        rows = np.flatnonzero(fates.broken_by > 0)[: GALLERY - len(self.gallery)]
+        shown = [start + rows, pixels[rows], found[rows], self.view.predict(found[rows])]
+        header = {"attacks": ensemble.attacks()}
+        save_arrays(path, [*shown, withstood, *fates], header, kind="audit", version=1)
 
 
 def _show_progress(done: int, total: int, seconds: float, resumed: int) -> None:
@@ -189,8 +191,3 @@ def _sized(shape: tuple[int | None, ...], image_size: Any) -> tuple[int | None, 
     if shape[:2] not in (size, (None, None)):
         raise ValueError(f"image_size is {size}, but the model takes {shape[:2]}.")
     return *size, shape[2]
-
-
-def _versions() -> dict[str, str]:
-    own = {"advbook": version("advbook"), "python": platform.python_version()}
-    return own | {module.__name__: module.__version__ for module in (tf, keras, np)}

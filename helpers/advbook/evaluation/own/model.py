@@ -9,10 +9,10 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from advbook.inputs import as_list
-from advbook.victims.outputs import producer
+from advbook.victims.adapter import only_output
+from advbook.victims.saved_model import Serving
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,6 @@ class Saved:
 
     call: Callable[[Any], Any]
     shape: tuple[int | None, ...]
-    gives_logits: bool = False
 
     @property
     def channels_first(self) -> bool:
@@ -42,7 +41,8 @@ def open_model(path: Path) -> Saved:
     folder = path.parent if path.name == "saved_model.pb" else path
     try:
         if (folder / "saved_model.pb").exists():
-            return _saved_model(folder)
+            serving = Serving(tf.saved_model.load(str(folder)))
+            return Saved(serving, serving.shape)
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (
         ValueError,
@@ -61,34 +61,6 @@ def open_model(path: Path) -> Saved:
     if not getattr(model, "inputs", None) or len(model.inputs) != 1:
         raise ValueError(f"{path} must have one input, an image, declared with keras.Input.")
     return Saved(lambda batch: model(batch, training=False), tuple(model.inputs[0].shape[1:]))
-
-
-def _saved_model(folder: Path) -> Saved:
-    loaded = tf.saved_model.load(str(folder))
-    function = loaded.signatures["serving_default"]
-    takes = function.structured_input_signature[1]
-    if len(takes) != 1 or len(function.outputs) != 1:
-        raise ValueError("it must have one input and one output")
-    ((name, pixels),) = takes.items()
-    if pixels.shape[0] is not None:
-        raise ValueError("its batch size is fixed, and must be None")
-
-    def run(batch: Any) -> Any:
-        return loaded.signatures["serving_default"](**{name: batch})
-
-    # Flatten the graph, to reach the logits behind a last softmax or sigmoid. That is impossible if
-    # it keeps a state, as it does when Keras exports augmentation layers: they stay switched on.
-    parts, squashed = function.graph.as_graph_def().library.function, False
-    if not any(node.op.startswith("Assign") for part in parts for node in part.node_def):
-        flat = convert_variables_to_constants_v2(function)
-        last = producer(flat.outputs[0])
-        squashed = last.type in ("Softmax", "Sigmoid")
-        run = flat.prune(flat.inputs[0], last.inputs[0] if squashed else flat.outputs[0])
-
-    def call(batch: Any) -> Any:
-        return run(tf.cast(batch if pixels.dtype.is_floating else tf.round(batch), pixels.dtype))
-
-    return Saved(call, tuple(pixels.shape[1:]), squashed)
 
 
 @dataclass(frozen=True)
@@ -123,10 +95,7 @@ def _numbers(name: str, value: Any, lengths: set[int]) -> np.ndarray:
 
 
 class Adapted(keras.Model):
-    """A saved model behind its scaling. A single output becomes the two logits (0, z).
-
-    `examples` tell a lone probability from a lone logit, which would leave [0, 1] on some of them.
-    """
+    """A saved model behind its scaling, for images like the `examples`."""
 
     def __init__(self, saved: Saved, scaling: Scaling, examples: np.ndarray) -> None:
         super().__init__(name="adapted")
@@ -136,18 +105,8 @@ class Adapted(keras.Model):
                 f"The model takes {saved.shape[0]} values, and the images have shape "
                 f"{examples.shape[1:]}. Set image_size, or pass an .npz of the right shape."
             )
-        scores = np.concatenate([self._scores(part) for part in _parts(examples)])
-        self.squashed = not saved.gives_logits and bool(((scores >= 0) & (scores <= 1)).all())
-        self.classes = max(scores[0].size, 2)
 
     def call(self, pixels: Any) -> Any:
-        scores = self._scores(pixels)
-        if scores.shape[1:].num_elements() != 1:
-            return scores
-        logit = tf.reshape(tf.cast(_logit(scores) if self.squashed else scores, "float32"), (-1, 1))
-        return tf.concat([tf.zeros_like(logit), logit], axis=1)
-
-    def _scores(self, pixels: Any) -> Any:
         values = self.scale(tf.convert_to_tensor(pixels))
         if self.saved.channels_first:
             values = tf.transpose(values, (0, 3, 1, 2))
@@ -155,19 +114,4 @@ class Adapted(keras.Model):
             values = values[..., 0]
         elif len(self.saved.shape) == 1:
             values = tf.reshape(values, (-1, *self.saved.shape))
-        scores, *others = keras.tree.flatten(self.saved.call(values))
-        if others:
-            raise ValueError("The model has several outputs. Save one that returns class scores.")
-        return scores
-
-
-def _parts(examples: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(examples, max(len(examples) // 8, 1))
-
-
-def _logit(chances: Any) -> Any:
-    """Undo a sigmoid. In a graph its input is at hand; logarithms are lost once it rounds to 1."""
-    if (op := producer(chances)) is not None and op.type == "Sigmoid":
-        return op.inputs[0]
-    chances, tiny = tf.cast(chances, "float32"), np.finfo(np.float32).tiny
-    return tf.math.log(tf.maximum(chances, tiny)) - tf.math.log(tf.maximum(1 - chances, tiny))
+        return only_output(self.saved.call(values))

@@ -1,0 +1,51 @@
+"""A density model as a detector: suspect an image that a PixelCNN finds improbable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from advbook import models
+from advbook.batching import never_alone
+from advbook.detectors.threshold import required, threshold_for
+from advbook.inputs import as_number
+from advbook.models.mixture import TOP
+
+
+class LikelihoodDetector:
+    """Flags the images that cost more bits per dimension than the threshold."""
+
+    def __init__(
+        self,
+        classifier: models.Classifier,
+        pixelcnn: models.PixelCNN,
+        *,
+        threshold: float | None = None,
+    ) -> None:
+        self.classifier, self.pixelcnn = classifier, pixelcnn
+        self.threshold = None if threshold is None else as_number("threshold", threshold)
+
+    def score(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
+        """Return the bits per dimension of each image, rounded to 8 bits."""
+        return self.pixelcnn.bits_per_dim(images, batch_size=batch_size)
+
+    def differentiable(self, draws: int, seed: int) -> Callable[[Any], Any]:
+        """Return the score less the threshold, with the identity's gradient for the rounding."""
+        threshold = required(self.threshold)
+
+        def excess(images: Any) -> Any:
+            rounded = ops.round(images * TOP) / TOP + (images - ops.stop_gradient(images))
+            return ops.mean(never_alone(self.pixelcnn.bits, rounded), axis=(1, 2)) - threshold
+
+        return excess
+
+    def infer_threshold(self, images: ArrayLike, *, false_positive_rate: float = 0.05) -> float:
+        """Set and return the threshold that flags at most this share of these clean images."""
+        self.threshold = threshold_for(self.score(images), false_positive_rate)
+        return self.threshold
+
+    def predict(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
+        """Return True for each image whose score is strictly above the threshold."""
+        return required(self.threshold) < self.score(images, batch_size=batch_size)

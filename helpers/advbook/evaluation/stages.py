@@ -1,0 +1,220 @@
+"""The ensemble's attacks, in the order in which they run."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from advbook import attacks, models
+from advbook.attacks._evade import as_alarm
+from advbook.attacks.boundary_normal import Surveyor
+from advbook.attacks.losses import ranked_targets
+from advbook.evaluation.checks import in_batches
+from advbook.evaluation.guides import Guides
+from advbook.evaluation.protocol import Setup
+from advbook.victims.defence import Detector
+from advbook.victims.victim import Victim, as_victim
+
+Attack = Callable[..., Any]  # called like `attacks.pgd`
+_TITLES = {"ce": "CE", "hinge": "hinge", "dlr": "DLR"}
+_FEWEST_STEPS = 20  # in a round that is to confirm the first
+
+
+class Stage(NamedTuple):
+    """`run(images, labels)` returns examples. Several stages may share a name."""
+
+    name: str
+    run: Callable[..., np.ndarray]
+    resumes: bool = False  # it also takes `starts`, each image's best example so far
+    hides: bool = False  # it is only worth running where the classifier has been fooled
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Fits the attacks to a model, once for all rounds and budgets."""
+
+    model: models.Classifier
+    guides: Guides
+    donors: np.ndarray  # images to train a copy on, and to walk towards
+    detector: Detector | None
+    extra_attacks: Mapping[str, Attack]
+    source: models.Classifier | None
+
+    def of_round(self, setup: Setup, number: int) -> list[Stage]:
+        """Return the attacks of a round. After round 0, each costs as much as all those before."""
+        if number:
+            factor, effort = 2 ** (number - 1), setup.effort
+            steps = factor * max(effort.steps, _FEWEST_STEPS)
+            effort = replace(effort, steps=steps, queries=factor * effort.queries)
+            setup = replace(setup, effort=effort, seed=setup.seed + 1000 * number)
+        stages = [*self._with_gradients(setup), *self._with_queries(setup, first=not number)]
+        if self.alarm:
+            best = next(iter(self.guides.gradients.values()), None) or self.guides.estimate
+            stages += [
+                s._replace(hides=True) for s in self._evading("evade", best, self.alarm, setup)
+            ]
+        if self._bypass:
+            stages += self._evading("bypass", *self._bypass, setup)
+        stages += [Stage(name, self._extra(one, setup)) for name, one in self.extra_attacks.items()]
+        if not number:
+            stages.append(Stage("transfer", partial(self._transfer, setup)))
+        return [*stages, self._square(setup, resumes=number > 0)]
+
+    @cached_property
+    def alarm(self) -> Victim | None:
+        """The detector, as a victim."""
+        if self.detector is None:
+            return None
+        setup = self.guides.setup
+        return as_alarm(self.detector, self.donors, seed=setup.seed, batch_size=setup.batch_size)
+
+    def surveyor(self, setup: Setup) -> Surveyor:
+        """Return the attack that needs only the model's decisions."""
+        rng, scores = np.random.default_rng(setup.seed), self.guides.one_draw.logits
+        return Surveyor(
+            lambda x: scores(x).argmax(axis=1), self.donors, setup.ball, rng, setup.batch_size
+        )
+
+    def _apgd(self, guide: Victim, loss: str, setup: Setup) -> Attack:
+        """Against a random model, an example that only just succeeds is a coin toss."""
+        effort = setup.effort
+        return partial(
+            attacks.apgd,
+            guide,
+            loss=loss,
+            epsilon=setup.epsilon,
+            norm=setup.norm,
+            steps=max(effort.steps // 10, 2) if guide.black_box else effort.steps,
+            candidates=min(effort.candidates, 2) if guide.black_box else effort.candidates,
+            stop_early=not self.guides.random,
+            seed=setup.seed,
+            batch_size=self.guides.size,
+        )
+
+    def _with_gradients(self, setup: Setup) -> Iterator[Stage]:
+        for loss in ("ce", "hinge", "dlr") if self.guides.random else ("ce", "dlr"):
+            for suffix, guide in self.guides.gradients.items():
+                yield Stage(f"APGD-{_TITLES[loss]}{suffix}", self._apgd(guide, loss, setup))
+
+    def _with_queries(self, setup: Setup, *, first: bool) -> Iterator[Stage]:
+        """Yield the attacks that stand in for a gradient which is missing or only rough."""
+        guides = self.guides
+        if guides.sighted and (guides.exact or guides.random):
+            return
+        if first and guides.trusty_scores:
+            # One long step of DeepFool ends in the corner of the budget that is best for a plane.
+            corner = partial(
+                attacks.deepfool,
+                guides.estimate,
+                epsilon=setup.epsilon,
+                norm=setup.norm,
+                steps=1,
+                candidates=setup.effort.candidates,
+                overshoot=0.5,
+                batch_size=guides.size,
+            )
+            yield Stage("finite differences", corner)
+        if guides.sighted:
+            return
+        if guides.trusty_scores:
+            for loss in ("ce", "dlr"):
+                yield Stage("finite differences", self._apgd(guides.estimate, loss, setup))
+        attack, candidates = self.surveyor(setup).attack, setup.effort.candidates
+        yield Stage(
+            "boundary normals", partial(attack, epsilon=setup.epsilon, candidates=candidates)
+        )
+
+    def _evading(self, name: str, guide: Victim, alarm: Victim, setup: Setup) -> Iterator[Stage]:
+        """Yield attacks that are to fool `guide` and not set off `alarm`."""
+        steps = setup.effort.steps
+        steps = max(steps // 4, 5) if guide.black_box or alarm.black_box else steps
+        evade = partial(
+            attacks.evade,
+            alarm,  # type: ignore[arg-type]
+            model=guide,
+            epsilon=setup.epsilon,
+            norm=setup.norm,
+            steps=steps,
+            seed=setup.seed,
+            batch_size=self.guides.size,
+        )
+
+        def aimed(rank: int, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            logits = in_batches(guide.logits, self.guides.size, images)
+            targets = ranked_targets(logits, labels)[:, rank]
+            return evade(
+                images, targets, targeted=True, method="selective", steps=max(steps // 2, 1)
+            )
+
+        yield Stage(name, partial(evade, method="selective"))
+        gently = partial(evade, step_size=setup.epsilon / 4, random_start=False, keep_black=True)
+        yield Stage(name, partial(gently, method="selective"))
+        yield Stage(name, partial(evade, method="joint"))
+        for rank in range(min(setup.effort.candidates, guide.classes - 1)):
+            yield Stage(f"{name}, targeted", partial(aimed, rank))
+
+    @cached_property
+    def _bypass(self) -> tuple[Victim, Victim] | None:
+        if (bypass := self.guides.bypass) is None:
+            return None
+        classifier = as_victim(bypass.classifier, self.donors).unsaturated
+        return classifier, as_alarm(bypass.detector, self.donors)
+
+    def _extra(self, attack: Attack, setup: Setup) -> Attack:
+        """Pass a caller's attack the budget, and the norm and the seed if it takes them."""
+        takes = inspect.signature(attack).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in takes.values())
+        settings: dict[str, Any] = {"epsilon": setup.epsilon}
+        if "norm" in takes or takes_any:
+            settings["norm"] = setup.norm
+        if "seed" in takes:
+            settings["seed"] = setup.seed
+        return partial(attack, self.model, **settings)
+
+    def _transfer(self, setup: Setup, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return attacks.transfer(
+            self._copy,
+            images,
+            labels,
+            epsilon=setup.epsilon,
+            norm=setup.norm,
+            batch_size=setup.batch_size,
+        )
+
+    @cached_property
+    def _copy(self) -> models.Classifier:
+        if self.source is not None:
+            return self.source
+        setup, shape = self.guides.setup, self.donors.shape[1:]
+        queries = min(max(2**24 // math.prod(shape), 32), 1200)
+        *_, (_, copy) = attacks.substitute_rounds(
+            self.guides.one_draw,
+            self.donors[: queries // 4],
+            step_size=setup.ball.spread(setup.epsilon, shape),
+            queries=queries,
+            rounds=3,
+            seed=setup.seed,
+            batch_size=setup.batch_size,
+        )
+        return copy
+
+    def _square(self, setup: Setup, *, resumes: bool) -> Stage:
+        queries = max(setup.effort.queries // self.guides.draws, 1)
+        attack = partial(
+            attacks.square,
+            self.guides.scorer,
+            epsilon=setup.epsilon,
+            norm=setup.norm,
+            queries=queries,
+            first_share=0.06 if resumes else 0.8,
+            horizon=max(2 * queries, 2000),  # as in AutoAttack, squares shrink late
+            detector=self.detector,
+            stop_early=not self.guides.random,
+            seed=setup.seed,
+            batch_size=self.guides.size,
+        )
+        return Stage("Square", attack, resumes=resumes)

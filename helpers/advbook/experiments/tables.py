@@ -1,0 +1,67 @@
+"""Every stored table, by name, and how to compute it."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from advbook import zoo
+from advbook.evaluation import protocol, stored
+from advbook.experiments import mnist, physical, pixeldefend, vae
+from advbook.experiments.audited import Audited
+
+# Each is a dataclass of settings, with the names of its `models` and a method `run(count)`.
+TABLES: dict[str, Any] = {
+    "mnist/vae-evasion": vae.Evasion(dataset="mnist"),
+    "mnist/vae-ablation": vae.AblationEvasion("mnist"),
+    "fashion_mnist/vae-evasion": vae.Evasion(dataset="fashion_mnist"),
+    "fashion_mnist/vae-ablation": vae.AblationEvasion("fashion_mnist"),
+    **{f"mnist/audit-{name}": mnist.Defended(name) for name in mnist.DEFENCES},
+    **{
+        f"mnist/audit-{name}-test": mnist.Defended(name, split="test", count=1000)
+        for name in ("adversarial-pgd", "interval-bounds")
+    },
+    **pixeldefend.tables("fashion_mnist"),
+    **pixeldefend.tables("cifar10"),
+    "imagenet/sticker": physical.Hijacking(),
+    "coco/sticker": physical.Hiding(),
+    "mnist/undefended-l2-1": mnist.Undefended(dataset="mnist", classifier="strided", epsilon=1.0),
+    **{
+        f"{dataset}/undefended-l2-2": mnist.Undefended(
+            dataset=dataset, classifier="cnn", epsilon=2.0
+        )
+        for dataset in ("mnist", "fashion_mnist")
+    },
+    "mnist/smoothing": mnist.Smoothing(),
+    **{f"mnist/squeezing-alarm-{bits}": mnist.SqueezingAlarm(bits=bits) for bits in (3, 1)},
+}
+
+
+def settings(name: str) -> dict[str, Any]:
+    """Return a table's settings as JSON holds them, which is without tuples."""
+    return json.loads(json.dumps(asdict(TABLES[name])))
+
+
+def compute(name: str, *, folder: Path = stored.RESULTS) -> None:
+    """Run a table's experiment and store it."""
+    experiment, verdict, listing = TABLES[name], None, None
+    if isinstance(experiment, Audited):
+        outcomes, report = experiment.audit()
+        verdict = stored.StoredVerdict(
+            protocol.VERSION, str(experiment.effort), report.conclusive, report.warnings
+        )
+        listing = listing_of(experiment)
+    else:
+        outcomes = experiment.run()
+    weights = {model: zoo.weights_hash(model) for model in experiment.models}
+    stored.Table(settings(name), weights, listing, verdict, outcomes).save(name, folder=folder)
+
+
+def listing_of(experiment: Audited) -> stored.Listing | None:
+    """Return where an experiment belongs on the leaderboard."""
+    if experiment.title is None:
+        return None
+    minutes = round(sum(zoo.card(name)["minutes"] for name in experiment.trained), 1)
+    return stored.Listing(
+        experiment.dataset, experiment.norm, experiment.epsilon, experiment.title, minutes
+    )
