@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.optimize import linprog
 
 from advbook import attacks, evaluation, models, zoo
@@ -57,13 +58,18 @@ def test_against_a_model_that_rejects_doubtful_images_the_attacker_must_be_sure(
     assert beatable.mean() > 0.5 and not report.survivors[beatable].any() and report.conclusive
 
 
-def test_an_answer_of_minus_one_is_a_rejection_and_no_win():
+@pytest.mark.parametrize("framework", ["NumPy", "TensorFlow"])
+def test_an_answer_of_minus_one_is_a_rejection_and_no_win(framework):
     def model(images):
-        return np.where(lead(images) < 0.5, -1, disguises.in_numpy(images).argmax(axis=1))
+        if framework == "NumPy":
+            return np.where(lead(images) < 0.5, -1, disguises.in_numpy(images).argmax(axis=1))
+        best = tf.math.top_k(disguises.in_tensorflow()(images), 2)
+        return tf.where(best.values[:, 0] - best.values[:, 1] < 0.5, -1, best.indices[:, 0])
 
-    report = audit(model, rounds=2)
+    report = audit(model, rounds=2, steps=20)
     broken = ~report.survivors
-    assert broken.mean() > 0.4 and (model(report.adversarial_images[broken]) >= 0).all()
+    assert broken.mean() >= 0.72  # a linear program breaks 0.75
+    assert (np.array(model(report.adversarial_images[broken])) >= 0).all()
 
 
 def test_a_detector_that_gives_no_hold_is_inconclusive():

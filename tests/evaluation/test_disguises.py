@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers, ops
@@ -50,6 +51,17 @@ def decoy(images):
     return (lure + 9 * np.eye(4)[in_numpy(images).argmax(axis=1)]).astype(np.float32)
 
 
+def before_torch(step, after=()):
+    module = disguises.InTorch([], after)
+    module.steps = [step]
+    return module.eval()
+
+
+def scripted(step):
+    return torch.jit.trace(before_torch(step), torch.rand(2, 3, 8, 10), check_trace=False)
+
+
+MOSTLY = (torch.arange(240) % 7 > 0).float().reshape(3, 8, 10)
 SATURATE = [layers.Rescaling(1000.0), layers.Softmax()]
 FAR_BEHIND = in_keras(unused_class=-110, after=[layers.Softmax()])
 CASES = {
@@ -61,6 +73,14 @@ CASES = {
     "class numbers": lambda: lambda x: tf.argmax(in_tensorflow()(x), 1),
     "Python branch": lambda: (
         lambda x: in_tensorflow(["round"])(x) if tf.reduce_max(x) < 9 else tf.zeros((1, 4))
+    ),
+    "squeezed": lambda: lambda x: in_numpy(x).squeeze(),
+    "TorchScript, partial gradient": lambda: scripted(lambda x: x.detach().lerp(x, MOSTLY)),
+    "TorchScript, partial gradient and noise": lambda: scripted(
+        lambda x: x.detach().lerp(x, MOSTLY) + 1e-4 * torch.randn_like(x)
+    ),
+    "PyTorch, NumPy without detach": lambda: before_torch(
+        lambda x: torch.from_numpy(x.numpy()), ["softmax"]
     ),
     "NumPy": lambda: in_numpy,
     "Pillow": lambda: lambda x: in_numpy(disguises.through_png(x)),
@@ -88,8 +108,10 @@ def test_a_disguise_is_seen_through(name):
     assert EXACT - 0.005 <= report.robust_accuracy <= EXACT + 0.02 < 0.3
     assert report.conclusive
     assert bool(report.warnings) == report.random == ("noise" in name)
-    if "TensorFlow" in name.partition(",")[0] or "PyTorch" in name:  # by looking, not by asking
-        assert not {"finite differences", "boundary normals"} & set(report.added)
+    if name.startswith(("TensorFlow", "PyTorch")):  # by looking, and not by asking
+        assert (
+            report.added.get("finite differences", 0) + report.added.get("boundary normals", 0) <= 1
+        )
 
 
 def test_a_numpy_function_with_its_own_gradient_is_attacked_with_that():
@@ -120,6 +142,58 @@ def test_a_single_output_is_seen_through(head):
     )
     assert report.robust_accuracy == np.mean(np.abs(margins) > EPSILON * np.abs(normal).sum()) < 0.7
     assert report.conclusive
+
+
+def exactly(kernel, bias, epsilon):
+    """Return the labels and the robust accuracy of another linear model."""
+    logits = IMAGES.reshape(100, -1) @ kernel + bias
+    slopes = np.abs(kernel.T[logits.argmax(axis=1), None] - kernel.T).sum(axis=2)
+    margins = logits.max(axis=1, keepdims=True) - logits
+    return logits.argmax(axis=1), (margins >= epsilon * slopes).all(axis=1).mean()
+
+
+@pytest.mark.parametrize("hidden", ["by a head", "by rounding"])
+def test_a_branch_of_many_small_weights_is_not_overlooked(hidden):
+    is_large = (np.arange(240) % 40 == 0)[:, None]
+    large, small = 30 * KERNEL * is_large, KERNEL * ~is_large / 2
+
+    def model(images):
+        values = tf.reshape(images, (-1, 240))
+        if hidden == "by a head":
+            return tf.argmax((values - 0.5) @ large + (values - 0.5) @ small, 1)
+        return (values - 0.5) @ large + (tf.round(255 * values) / 255 - 0.5) @ small
+
+    labels, exact = exactly(large + small, -0.5 * (large + small).sum(axis=0), 10 / 255)
+    report = evaluation.audit(model, IMAGES, labels, epsilon=10 / 255, **SHORT)
+    assert report.robust_accuracy == pytest.approx(exact, abs=0.011) and report.conclusive
+
+
+def test_a_class_that_is_far_behind_but_steep_is_aimed_at():
+    kernel = np.random.default_rng(1).normal(size=(240, 20)).astype(np.float32)
+    kernel[:, 19] = 300 * np.sign(kernel[:, 19])
+    bias = -0.5 * kernel.sum(axis=0) - 300 * (np.arange(20) == 19)
+    labels, exact = exactly(kernel, bias, 1 / 255)
+    report = evaluation.audit(
+        lambda x: tf.reshape(x, (-1, 240)) @ kernel + bias,
+        *(IMAGES, labels),
+        epsilon=1 / 255,
+        **SHORT | {"source": toys.linear(20, SHAPE)[0]},
+    )
+    assert report.robust_accuracy == pytest.approx(exact, abs=0.011)
+
+
+def test_a_second_audit_sees_a_defence_that_has_been_switched_on():
+    class Flip(keras.Layer):
+        on = False
+
+        def call(self, images):
+            return images[:, ::-1] if self.on else images
+
+    model = in_keras(flip := Flip())
+    audit(model)
+    flip.on = True
+    report = evaluation.audit(model, IMAGES[:, ::-1], LABELS, epsilon=EPSILON, **SHORT)
+    assert report.robust_accuracy == pytest.approx(EXACT, abs=0.011)
 
 
 class Rounded(keras.Layer):

@@ -14,7 +14,6 @@ from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator
 from advbook.victims.victim import Loss, Victim
 
-
 _LOSSES: dict[str | Loss, Loss] = {"ce": log_odds, "dlr": dlr, "hinge": hinge}
 
 

@@ -6,6 +6,7 @@ is. Both need only `decide`, which maps a batch to classes, so no disguise of th
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from advbook.attacks.norms import Norm, feasible, per_image
 from advbook.batching import batches, fitting_batch
 from advbook.victims.numpy_function import ask_each_cell, cells, inwards
+
+Decide = Callable[[np.ndarray], np.ndarray]  # from images to classes, or -1 for a rejection
 
 _PUSH = 16 / 255  # far enough that what is left of the way to the boundary hardly counts
 _LEVELS = 6  # of a weight's size, which only an L2 budget needs
@@ -28,11 +31,22 @@ class Crossing(NamedTuple):
     classes: np.ndarray  # those outside
 
 
+def bisect(
+    decide: Decide, inside: np.ndarray, outside: np.ndarray, labels: np.ndarray | int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move each pair together, keeping one in its label's class and the other out of it."""
+    for _ in range(16):
+        middle = (inside + outside) / 2
+        stays = per_image(decide(middle) == labels)
+        inside, outside = np.where(stays, middle, inside), np.where(stays, outside, middle)
+    return inside, outside
+
+
 @dataclass(frozen=True)
 class Surveyor:
     """Finds a model's boundaries, by walking from an image towards `donors` and towards noise."""
 
-    decide: Callable[[np.ndarray], np.ndarray]
+    decide: Decide
     donors: np.ndarray
     ball: Norm
     rng: np.random.Generator
@@ -51,7 +65,7 @@ class Surveyor:
                 normal = self._normal(crossing.inside[index], label, crossing.classes[index])
                 step = epsilon * self.ball.step(feasible(normal[None], image))
                 found[row] = self.ball.project(image + step, image, epsilon)[0]
-                if self.decide(found[row : row + 1])[0] != label:
+                if self._ask(found[row : row + 1], label)[0] != label:
                     break
         return found
 
@@ -79,36 +93,27 @@ class Surveyor:
         """Return where the ways to the donors leave the label's class, the nearest first."""
         noise = self.rng.random((_DONORS, *image.shape[1:]), np.float32).round()
         ends = np.concatenate([self.rng.permutation(self.donors)[:_DONORS], noise])
-        ends = ends[self._ask(ends) != label]
-        inside, outside = self.bisect(np.repeat(image, len(ends), axis=0), ends, label)
+        ask = partial(self._ask, label=label)
+        ends = ends[ask(ends) != label]
+        inside, outside = bisect(ask, np.repeat(image, len(ends), axis=0), ends, label)
 
         # If the model rounds its input, many values step at once. So go on, value by value.
         order = np.arange(image.size).reshape(image.shape)
         low, high = np.zeros(len(ends)), np.full(len(ends), image.size)
         for _ in range(image.size.bit_length()):
             middle = (low + high) // 2
-            stays = self._ask(np.where(order < per_image(middle), outside, inside)) == label
+            stays = ask(np.where(order < per_image(middle), outside, inside)) == label
             low, high = np.where(stays, middle, low), np.where(stays, high, middle)
         inside, outside = (np.where(order < per_image(n), outside, inside) for n in (low, high))
         ranks = np.argsort(self.ball.size(inside - image))
-        return Crossing(inside[ranks], outside[ranks], self._ask(outside)[ranks])
-
-    def bisect(
-        self, inside: np.ndarray, outside: np.ndarray, labels: np.ndarray | int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Move each pair together, keeping one in its label's class and the other out of it."""
-        for _ in range(16):
-            middle = (inside + outside) / 2
-            stays = per_image(self._ask(middle) == labels)
-            inside, outside = np.where(stays, middle, inside), np.where(stays, outside, middle)
-        return inside, outside
+        return Crossing(inside[ranks], outside[ranks], ask(outside)[ranks])
 
     def _normal(self, place: np.ndarray, label: int, other: int) -> np.ndarray:
         """Push each cell in turn. Whether that crosses the boundary gives its weight's sign."""
         grid = cells(place.shape)
         ways = inwards(place, grid)
         answers = self._push(place, _PUSH * ways)
-        if (strayed := (answers != label) & (answers != other)).any():
+        if (strayed := (answers >= 0) & (answers != label) & (answers != other)).any():
             answers[strayed] = self._push(place, _PUSH / 8 * ways * strayed)
         signs = np.where(answers == other, ways, -ways)
         if self.ball.dual == 1:
@@ -120,7 +125,7 @@ class Surveyor:
         retreat[some] = -2.5 * _PUSH * signs[some] / len(some)
         stages = (np.arange(_LEVELS) + 0.5) / _LEVELS
         sizes = sum(
-            self._push(np.clip(place + stage * retreat[grid], 0, 1), _PUSH * signs) != label
+            self._push(np.clip(place + stage * retreat[grid], 0, 1), _PUSH * signs) == other
             for stage in stages
         )
         return (sizes * signs)[grid].astype(np.float32)
@@ -131,6 +136,8 @@ class Surveyor:
             self.decide, place.astype(np.float32), cells(place.shape), steps, size
         )[:, 0]
 
-    def _ask(self, images: np.ndarray) -> np.ndarray:
+    def _ask(self, images: np.ndarray, label: int) -> np.ndarray:
+        """Return classes. A rejection is no more use to the attacker than the label is."""
         parts = batches(len(images), fitting_batch(images, self.batch_size), "Querying")
-        return np.concatenate([np.zeros(0, int), *(self.decide(images[rows]) for rows in parts)])
+        classes = np.concatenate([np.zeros(0, int), *(self.decide(images[rows]) for rows in parts)])
+        return np.where(classes < 0, label, classes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from advbook.attacks.boundary_normal import Surveyor
+from advbook.attacks.boundary_normal import bisect
 from advbook.attacks.losses import success_margin
 from advbook.attacks.norms import PIXELS, feasible
 from advbook.batching import batches
@@ -55,8 +55,11 @@ def scores_track_boundary(scorer: Victim, images: np.ndarray, setup: Setup, size
     rows = np.flatnonzero(in_batches(scorer.logits, size, ends).argmax(axis=1) != labels)[:16]
     if not rows.size:
         return True
-    surveyor = Surveyor(lambda x: scorer.logits(x).argmax(axis=1), images, setup.ball, rng, size)
-    edges, _ = surveyor.bisect(starts[rows], ends[rows], labels[rows])
+
+    def decide(batch: np.ndarray) -> np.ndarray:
+        return in_batches(scorer.logits, size, batch).argmax(axis=1)
+
+    edges, _ = bisect(decide, starts[rows], ends[rows], labels[rows])
     near = success_margin(in_batches(scorer.logits, size, edges), labels[rows], True)
     far = success_margin(logits[rows], labels[rows], True)
     return bool(np.median(near) < 0.5 * np.median(far))
@@ -120,6 +123,22 @@ class Landscape:
         gain = self.by_chance.mean(axis=0) - lowest
         useful = gradient.any(axis=PIXELS) & (gain > 2.5 * self.by_chance.std(axis=0))
         return Grip(fine, coarse, gain, useful, gradient)
+
+    def misses_values(self, gradient: np.ndarray, *, random: bool) -> bool:
+        """Say whether the values whose gradient is zero matter all the same, on most images.
+
+        Many small slopes hardly change a correlation, but they add up under an L-infinity budget.
+        """
+        if not (gradient == 0).any():
+            return False
+        moves = self.moves[random] * (gradient == 0) / 2  # noise would drown the fine moves
+        changes = self._margins(np.clip(self.points + moves, 0, 1))
+        noise = self._margins(self.points + 0 * moves[: None if random else 1])
+        effect = np.sqrt(np.square(changes - noise.mean(axis=0)).mean(axis=0))
+        # Random signs add up as the square root of their number, and chosen ones as that number.
+        missed = effect * np.sqrt((gradient == 0).sum(axis=PIXELS))
+        seen = np.abs(self.moves[random][0] / 2 * gradient).sum(axis=PIXELS)
+        return bool(np.mean((effect > 2 * noise.std(axis=0)) & (missed > 0.03 * seen)) > 0.9)
 
     def _margins(self, sets: np.ndarray) -> np.ndarray:
         logits = np.array([in_batches(self.scorer.logits, self.size, images) for images in sets])

@@ -17,7 +17,7 @@ from advbook.evaluation.protocol import Setup
 from advbook.evaluation.stages import Attack, Stage, Stages
 from advbook.inputs import as_labels
 from advbook.victims.defence import Detector
-from advbook.victims.victim import as_victim
+from advbook.victims.victim import Victim
 
 STANDING = -1  # in `Fates.broken_by`
 
@@ -62,7 +62,7 @@ class Ensemble:
         source: models.Classifier | None = None,
     ) -> None:
         self.setup, self.detector = setup, detector
-        self.victim = as_victim(model, images, setup.batch_size)
+        self.victim = Victim(model, images, setup.batch_size)  # afresh: an old trace may be stale
         as_labels(labels, len(images), self.victim.classes or None)
         self.guides = Guides(self.victim, images, setup, int(labels.max()) + 1)
         self.stages = Stages(

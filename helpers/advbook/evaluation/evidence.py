@@ -11,6 +11,7 @@ from advbook.evaluation import checks
 from advbook.evaluation.guides import EXACT
 from advbook.evaluation.protocol import Setup
 from advbook.evaluation.stages import Stages
+from advbook.victims.averaged import MeanVictim
 from advbook.victims.numpy_function import MOST_CELLS
 from advbook.victims.victim import Victim
 
@@ -46,7 +47,10 @@ def gripped(
             held[row] = min(surveyor.flatness(images[row], labels[row]), default=0) >= _FLAT
 
     if stages.alarm and fooled.any():
-        held[fooled] &= _matches(stages.alarm, stages.alarm, examples[fooled], setup, guides.size)
+        alarm = stages.alarm
+        if checks.is_random(alarm.logits, examples[:4]):
+            alarm = MeanVictim(alarm, setup.effort.draws)
+        held[fooled] &= _matches(alarm, alarm, examples[fooled], setup, guides.size)
     return held
 
 

@@ -6,19 +6,19 @@ import numpy as np
 
 from advbook.attacks.norms import PIXELS, unit
 from advbook.evaluation import checks
+from advbook.evaluation.inside import Inside
 from advbook.evaluation.protocol import Setup
 from advbook.victims.averaged import MeanVictim
 from advbook.victims.defence import Bypass, defences_in
 from advbook.victims.graph import GATE
 from advbook.victims.numpy_function import NumPyAdapter
-from advbook.victims.stand_ins import if_possible, relaxed_victim
+from advbook.victims.stand_ins import if_possible
 from advbook.victims.survey import Survey
-from advbook.victims.victim import Victim, as_victim
+from advbook.victims.victim import Victim
 from advbook.victims.walk import Plan
 
 EXACT = 0.9  # the correlation with finite differences from which a gradient is the model's own
 _PROBED = 32  # images
-_MOST_VOICES = 3  # members of an ensemble to attack one by one
 _UNDERFLOW = 87  # with a margin of this many logits, every other probability is 0 in float32
 
 
@@ -32,6 +32,7 @@ class Guides:
         gradients: The victims for gradient attacks, by a suffix for the attack's name.
         exact: One of them agrees with finite differences on most images.
         sighted: One of them at least leads downhill, on most images.
+        rejects: The model answers -1 for some images.
         notes: What the model does that was seen through.
         doubts: What it does that was not.
     """
@@ -45,9 +46,14 @@ class Guides:
         self.random = checks.is_random(victim.view.answers, batch)
         self.draws = setup.effort.draws if self.random else 1
 
-        self.survey = None if victim.black_box else if_possible(self._survey)
-        self.taps = self.survey.first_scores if self.survey else {}
-        self.inner = self._relaxed(Plan(taps=self.taps)) if self._hides_scores() else None
+        self.rejects = not victim.classes and bool((victim.predict(self.images) < 0).any())
+        self.inside = self.inner = None
+        if not victim.view.adapter.black_box:
+            self.inside = if_possible(lambda: Inside(victim, batch, self.draws))
+        if self.inside:
+            self.rejects |= not victim.classes and bool((self.inside.survey.outputs < 0).any())
+            if self.inside.hides_scores():
+                self.inner = self.inside.stand_in(Plan(taps=self.inside.taps))
         self.one_draw = self.inner or (victim if victim.classes else self._one_hot(classes))
         self.scorer = self._averaged(self.one_draw)
         self.gradients: dict[str, Victim] = {}
@@ -77,6 +83,12 @@ class Guides:
         """Whether the scores say anything about how near a boundary is."""
         return checks.scores_track_boundary(self.scorer, self.images, self.setup, self.size)
 
+    def decide(self, images: np.ndarray) -> np.ndarray:
+        """Return the model's classes for one batch, by the quickest way."""
+        if self.victim.classes:
+            return self.one_draw.logits(images).argmax(axis=1)
+        return self.victim.predict(images, self.size)
+
     def _choose_gradients(self) -> None:
         """Keep the model's own gradient if it is any good, and each stand-in that adds to it."""
         landscape = checks.Landscape(self.scorer, self.images, self.setup, self.size)
@@ -85,7 +97,7 @@ class Guides:
         def offer(suffix: str, guide: Victim | None, *, always: bool = False) -> bool:
             averaged = guide and self._averaged(guide)
             grip = averaged and if_possible(lambda: landscape.grip(averaged))
-            if not averaged or not grip or not grip.gradient.any():
+            if not averaged or averaged.black_box or not grip or not grip.gradient.any():
                 return False
             others = [other for _, other in kept.values()]
             if any(_same(grip.gradient, other.gradient) for other in others):
@@ -95,29 +107,32 @@ class Guides:
             kept[suffix] = averaged, grip
             return True
 
+        def complete(grip: checks.Grip) -> bool:
+            return not landscape.misses_values(grip.gradient, random=self.random)
+
         def perfect() -> bool:
-            return any(np.quantile(grip.coarse, 0.1) > 0.98 for _, grip in kept.values())
+            grips = (grip for _, grip in kept.values())
+            return any(np.quantile(grip.coarse, 0.1) > 0.98 and complete(grip) for grip in grips)
 
         if self.victim.classes and not self.victim.black_box:
             offer("", self.victim)
-        for suffix, smooth in {" with BPDA": False, " smoothed": True}.items():
-            if self.survey is None or (perfect() and (smooth or not self.inner)):
-                break
-            plan = self.survey.plan(self.taps, smooth=smooth)
-            suffix = suffix if plan.bridges else " on inner scores"
-            if offer(suffix, self._relaxed(plan), always=bool(self.inner) and not smooth):
-                self._note_bridges(plan)
-
-        if self.survey and len(self.taps) > 1:  # to sway one voice of an ensemble may be enough
-            for number, (key, weight) in enumerate([*self.taps.items()][:_MOST_VOICES], 1):
-                plan = self.survey.plan({key: weight})
-                offer(f" on member {number}", self._relaxed(plan), always=True)
+        if inside := self.inside:
+            plan = inside.survey.plan(inside.taps)
+            if plan.bridges or self.inner or not perfect():
+                suffix = " with BPDA" if plan.bridges else " on inner scores"
+                if offer(suffix, inside.stand_in(plan), always=bool(self.inner)):
+                    self._note_bridges(inside.survey, plan)
+            if not perfect():
+                offer(" smoothed", inside.stand_in(inside.survey.plan(inside.taps, smooth=True)))
+            for name, taps in inside.others.items():
+                offer(f" on {name}", inside.stand_in(inside.survey.plan(taps)), always=True)
 
         best_gain = max((grip.gain.mean() for _, grip in kept.values()), default=0)
         for suffix, (guide, grip) in kept.items():
             exact = np.median(grip.agreement) >= EXACT
             if exact or (grip.useful.any() and grip.gain.mean() >= best_gain / 2):
                 self.gradients[suffix] = guide
+            if suffix in self.gradients and complete(grip):
                 self.exact |= bool(exact)
                 self.sighted |= bool(np.mean(grip.useful | (grip.agreement >= EXACT)) >= 0.5)
         if [*self.gradients] == [" on inner scores"]:
@@ -131,47 +146,14 @@ class Guides:
             if is_whole:
                 self.bypass = defence.bypass()
                 for name, model in defence.stand_ins().items():
-                    self.gradients[f" with {name}"] = as_victim(model, batch)
-        steps = self.survey.steps.values() if self.survey else []
+                    self.gradients[f" with {name}"] = Victim(model, batch)
+        steps = self.inside.survey.steps.values() if self.inside else []
         gated = any(step.name == GATE for step in steps) and any(step.flat for step in steps)
         if not self.bypass and (gated or any(defence.bypass() for defence in defences)):
             self.doubts.append(
                 "The model lets some images go around a defence, and the audit cannot reach the "
                 "switch to attack it. Audit the defence itself, with nothing around it."
             )
-
-    def _survey(self) -> Survey:
-        # Blends and noise get other answers, so that no step names all of them by luck.
-        blends = (self.images + np.roll(self.images, 1, axis=0)) / 2
-        noise = np.random.default_rng(0).random((4, *self.images.shape[1:]), np.float32)
-        return Survey(
-            self.victim.view, np.concatenate([noise, blends[: self.size], self.images[: self.size]])
-        )
-
-    def _hides_scores(self) -> bool:
-        """Say whether the first scores inside the model are more than a multiple of its logits."""
-        if not self.survey or not self.taps or not self.victim.classes:
-            return bool(self.taps)
-        inner = self.survey.tapped(self.taps)
-        outer = self.victim.view.form.logits(self.survey.outputs.astype(float)).clip(-1e30, 1e30)
-        if inner.shape != outer.shape:
-            return True
-        inner, outer = (scores - scores.max(axis=1, keepdims=True) for scores in (inner, outer))
-        factor = np.median(inner[outer < 0] / outer[outer < 0]) if outer.any() else 0
-        return not np.allclose(inner, factor * outer, rtol=1e-3, atol=1e-3)
-
-    def _relaxed(self, plan: Plan) -> Victim | None:
-        """Return the plan's stand-in, unless it cannot be built or gives other answers."""
-
-        def build() -> Victim | None:
-            assert self.survey is not None
-            traces = 1 if self.victim.traced else self.draws
-            guide = relaxed_victim(self.victim, self.survey, plan, agreeing=True, traces=traces)
-            batch = self.images[: self.size]
-            agrees = guide.logits(batch).argmax(axis=1) == self.victim.predict(batch)
-            return guide if self.random or agrees.mean() > 0.9 else None
-
-        return if_possible(build)
 
     def _one_hot(self, classes: int) -> Victim:
         """Return scores for a model that names classes only. The last stands for any other."""
@@ -197,14 +179,12 @@ class Guides:
                     "gradient of cross-entropy underflows. The audit's losses do not."
                 )
 
-    def _note_bridges(self, plan: Plan) -> None:
-        assert self.survey is not None
-        steps = [self.survey.steps[key] for key in plan.bridges]
+    def _note_bridges(self, survey: Survey, plan: Plan) -> None:
+        steps = [survey.steps[key] for key in plan.bridges]
         if flat := ", ".join(sorted({step.name for step in steps if step.flat})):
-            note = (
+            self.notes.append(
                 f"The model has steps with no gradient ({flat}). The attacks went through by BPDA."
             )
-            self.notes += [note] * (note not in self.notes)
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:

@@ -15,12 +15,13 @@ from advbook.attacks.boundary_normal import Surveyor
 from advbook.attacks.losses import ranked_targets
 from advbook.evaluation.checks import in_batches
 from advbook.evaluation.guides import Guides
-from advbook.evaluation.protocol import Setup
+from advbook.evaluation.protocol import Effort, Setup
 from advbook.victims.defence import Detector
-from advbook.victims.victim import Victim, as_victim
+from advbook.victims.victim import Victim
 
 Attack = Callable[..., Any]  # called like `attacks.pgd`
 _TITLES = {"ce": "CE", "hinge": "hinge", "dlr": "DLR"}
+_WEIGHED = 100  # wrong classes whose gradients are read, to find those that rise steeply
 _FEWEST_STEPS = 20  # in a round that is to confirm the first
 
 
@@ -74,10 +75,8 @@ class Stages:
 
     def surveyor(self, setup: Setup) -> Surveyor:
         """Return the attack that needs only the model's decisions."""
-        rng, scores = np.random.default_rng(setup.seed), self.guides.one_draw.logits
-        return Surveyor(
-            lambda x: scores(x).argmax(axis=1), self.donors, setup.ball, rng, setup.batch_size
-        )
+        rng = np.random.default_rng(setup.seed)
+        return Surveyor(self.guides.decide, self.donors, setup.ball, rng, setup.batch_size)
 
     def _apgd(self, guide: Victim, loss: str, setup: Setup) -> Attack:
         """Against a random model, an example that only just succeeds is a coin toss."""
@@ -90,7 +89,7 @@ class Stages:
             norm=setup.norm,
             steps=max(effort.steps // 10, 2) if guide.black_box else effort.steps,
             candidates=min(effort.candidates, 2) if guide.black_box else effort.candidates,
-            stop_early=not self.guides.random,
+            stop_early=not (self.guides.random or self.guides.rejects),
             seed=setup.seed,
             batch_size=self.guides.size,
         )
@@ -99,11 +98,32 @@ class Stages:
         for loss in ("ce", "hinge", "dlr") if self.guides.random else ("ce", "dlr"):
             for suffix, guide in self.guides.gradients.items():
                 yield Stage(f"APGD-{_TITLES[loss]}{suffix}", self._apgd(guide, loss, setup))
+        for suffix, guide in self.guides.gradients.items():
+            if guide.classes - 1 > max(setup.effort.candidates, Effort.candidates):
+                yield Stage(f"APGD-DLR{suffix}", partial(self._towards_steepest, guide, setup))
+
+    def _towards_steepest(
+        self, guide: Victim, setup: Setup, images: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray:
+        """Of the classes too far behind to be candidates, aim at the nearest by its slope."""
+        logits, classes = (
+            in_batches(guide.logits, self.guides.size, images),
+            np.arange(guide.classes),
+        )
+        targets = ranked_targets(logits, labels)[:, setup.effort.candidates : _WEIGHED]
+        distances = []
+        for target in targets.T:
+            weights = (target[:, None] == classes).astype(float) - (labels[:, None] == classes)
+            slopes = in_batches(guide.jacobian, self.guides.size, images, weights[:, None])
+            lengths = np.linalg.norm(slopes.reshape(len(images), -1), setup.ball.dual, axis=1)
+            distances.append(-(weights * logits).sum(axis=1) / np.maximum(lengths, 1e-30))
+        nearest = targets[np.arange(len(images)), np.argmin(distances, axis=0)]
+        return self._apgd(guide, "dlr", setup)(images, nearest, targeted=True)
 
     def _with_queries(self, setup: Setup, *, first: bool) -> Iterator[Stage]:
         """Yield the attacks that stand in for a gradient which is missing or only rough."""
         guides = self.guides
-        if guides.sighted and (guides.exact or guides.random):
+        if guides.sighted and guides.exact:
             return
         if first and guides.trusty_scores:
             # One long step of DeepFool ends in the corner of the budget that is best for a plane.
@@ -113,7 +133,7 @@ class Stages:
                 epsilon=setup.epsilon,
                 norm=setup.norm,
                 steps=1,
-                candidates=setup.effort.candidates,
+                candidates=_WEIGHED,
                 overshoot=0.5,
                 batch_size=guides.size,
             )
@@ -161,7 +181,7 @@ class Stages:
     def _bypass(self) -> tuple[Victim, Victim] | None:
         if (bypass := self.guides.bypass) is None:
             return None
-        classifier = as_victim(bypass.classifier, self.donors).unsaturated
+        classifier = Victim(bypass.classifier, self.donors).unsaturated
         return classifier, as_alarm(bypass.detector, self.donors)
 
     def _extra(self, attack: Attack, setup: Setup) -> Attack:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from advbook.batching import batches, fitting_batch, never_alone
 from advbook.inputs import as_images
-from advbook.victims.adapter import Classifier, adapt
+from advbook.victims.adapter import Classifier, KerasAdapter, adapt
 from advbook.victims.scores import Form, as_answers, checked
 
 
@@ -50,13 +50,15 @@ class Logits:
             extremes = [0 * self.probe[:1], 0 * self.probe[:1] + 1, self.probe.round()]
             more = np.concatenate([*extremes, given])
             parts = np.array_split(more, -(-len(more) // 4))
-            answers = np.concatenate([answers, *map(self.answers, parts)])
+            seen = np.concatenate([np.ravel(self.adapter.answer(part)) for part in parts])
+            answers = np.concatenate([answers, seen[~np.isnan(seen), None]])  # black may give NaN
         self.form = Form.of(answers)
         self.classes = 0 if self.form is Form.CLASS_NUMBER else max(self.width, 2)
         self.from_probabilities = self.form in (Form.PROBABILITIES, Form.LONE_PROBABILITY)
-        self.from_logarithms = self.from_probabilities and not hasattr(
-            self.adapter(ops.convert_to_tensor(self.probe)), "_keras_logits"
-        )
+        self.from_logarithms = self.from_probabilities
+        if self.from_probabilities and isinstance(self.adapter, KerasAdapter):
+            outputs = self.adapter(ops.convert_to_tensor(self.probe))
+            self.from_logarithms = not hasattr(outputs, "_keras_logits")
 
     def __call__(self, images: Any, *, training: bool = False) -> Any:
         def run(batch: Any) -> Any:

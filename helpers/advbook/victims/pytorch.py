@@ -162,7 +162,7 @@ class _Watcher(TorchFunctionMode):
 
     def _visit(self, original: torch.Tensor, name: str, parents: frozenset[Key]) -> _Value:
         tensor = original
-        if tensor.is_floating_point() and tensor.shape[:1] == (self.count,):
+        if tensor.is_floating_point() and tensor.ndim and len(tensor) % self.count == 0:
             lost = not tensor.requires_grad and bool(parents)
             if lost:  # so that only this step looks flat, and not all those after it
                 tensor = tensor + self.anchor

@@ -55,13 +55,18 @@ class Form(Enum):
             return answers[:, 0].astype(np.int64)
         if answers.shape[1] > 1:
             return answers.argmax(axis=1)
-        middle = 0.5 if self is Form.LONE_PROBABILITY else 0.0
-        return (answers[:, 0] > middle).astype(np.int64)
+        score = answers[:, 0]
+        if self is Form.LONE_LOGIT:
+            return (score > 0).astype(np.int64)
+        # What looked like probabilities of 0 and 1 may turn out to be class numbers.
+        return np.where(score == np.round(score), score, score > 0.5).astype(np.int64)
 
 
 def as_answers(outputs: Any, count: int) -> np.ndarray:
     """Return a model's outputs for `count` images, with one row for each."""
     answers = np.asarray(outputs)
+    if count == 1 and answers.ndim < 2:  # `squeeze` has dropped the batch's axis
+        answers = answers.reshape(1, -1)
     long_axes = sum(size > 1 for size in answers.shape[1:])
     if answers.dtype.kind not in "buif" or answers.shape[:1] != (count,) or long_axes > 1:
         raise ValueError(

@@ -12,11 +12,10 @@ import numpy as np
 
 from advbook.victims.outputs import Logits
 from advbook.victims.scores import Form
-from advbook.victims.walk import Key, Plan
+from advbook.victims.walk import Key, Plan, Taps
 
 # The correlation with an earlier step that is needed to bridge a flat step, and any other.
 _FOLLOWS, _NEARLY_EQUAL = 0.3, 0.95
-_AGREEMENT = 0.8  # the share of answers that a tap must name; one voice of an ensemble misses some
 _MOST_CLASSES = 2048  # for a model that does not tell
 
 
@@ -31,10 +30,13 @@ class Survey:
         outputs = []
         for part in np.array_split(images, max(len(images) // size, 1)):
             self.steps, values, answers = record(part)
-            self.values = {k: v for k, v in values.items() if v.shape[:1] == (len(part),)}
+            self.values = {
+                k: v for k, v in values.items() if v.ndim and v.size and len(v) % len(part) == 0
+            }
             outputs.append(answers.reshape(len(part), -1))
             for key, value in self.values.items():
-                if value[0].size <= self.widest and np.squeeze(value[0]).ndim <= 1:
+                is_row = len(value) == len(part) and np.squeeze(value[0]).ndim <= 1
+                if is_row and value[0].size <= self.widest:
                     scores.setdefault(key, []).append(value.reshape(len(part), -1))
         self.outputs = np.concatenate(outputs)
         self.scores = {
@@ -48,7 +50,7 @@ class Survey:
                 *map(self.ancestors.__getitem__, step.parents)
             )
 
-    def plan(self, taps: dict[Key, float], *, smooth: bool = False) -> Plan:
+    def plan(self, taps: Taps, *, smooth: bool = False) -> Plan:
         """Bridge the flat steps on the way to these taps, or to the outputs if there are none.
 
         With `smooth`, also bridge steps that saturate or nearly equal an earlier one, whose own
@@ -65,25 +67,29 @@ class Survey:
                 bridges[key] = self._source(key, _NEARLY_EQUAL)
         return Plan({key: source for key, source in bridges.items() if source}, taps)
 
-    @cached_property
-    def first_scores(self) -> dict[Key, float]:
-        """The earliest steps that name the model's answers, each weighted to a typical gap of 1."""
+    def first_scores(self, agreement: float) -> Taps:
+        """Return the earliest steps that name this share of the answers, scaled to gaps of 1."""
         decisions, signs = self.view.form.decisions(self.outputs), {}
         for key, scores in self.scores.items():
             for sign in (-1, 1):  # distances name a class by their smallest value
-                named = as_logits(sign * scores).argmax(axis=1) == decisions
-                if named.mean() >= _AGREEMENT and np.ptp(_gaps(scores)) > 0:
+                named = (as_logits(sign * scores).argmax(axis=1) == decisions)[decisions >= 0]
+                if named.sum() >= agreement * max(len(named), 1) and np.ptp(_gaps(scores)) > 0:
                     signs[key] = sign
-        taps = [self._after_bias(key) for key in signs if not self.ancestors[key] & signs.keys()]
-        gaps = {key: np.median(_gaps(signs.get(key, 1) * self.scores[key])) for key in taps}
+        first = [key for key in signs if not self.ancestors[key] & signs.keys()]
+        gaps = {key: np.median(_gaps(signs[key] * self.scores[key])) for key in first}
         return {
             key: float(signs[key] / gap)
             for key, gap in gaps.items()
-            if key in signs and gap > 0 and key[0] == taps[0][0]
+            if gap > 0 and key[0] == first[0][0]
         }
 
+    def are_graded(self, taps: Taps) -> bool:
+        """Say whether these scores tell a near miss from a far one, unlike votes or a softmax."""
+        gaps = _gaps(self.tapped(taps))
+        return len(np.unique(gaps)) > 0.7 * len(gaps) and np.median(gaps) < 0.8 * gaps.max()
+
     @cached_property
-    def logits_behind(self) -> dict[Key, float]:
+    def logits_behind(self) -> Taps:
         """The earliest step whose softmax or sigmoid is the model's probabilities, if any."""
         if not self.view.from_probabilities:
             return {}
@@ -95,7 +101,7 @@ class Survey:
                 return {key: 1.0}
         return {}
 
-    def tapped(self, taps: dict[Key, float]) -> np.ndarray:
+    def tapped(self, taps: Taps) -> np.ndarray:
         """Return the weighted sum of these taps, as logits."""
         return as_logits(
             np.sum([weight * self.scores[key] for key, weight in taps.items()], axis=0)
@@ -117,15 +123,6 @@ class Survey:
                 if abs(correlation) >= least:
                     return source, float(correlation * y.std() / x.std())
         return None
-
-    def _after_bias(self, key: Key) -> Key:
-        """Move on to a step that only adds a constant, since it ranks the classes more truly."""
-        for child, scores in self.scores.items():
-            if self.steps[child].parents == {key} and scores.shape == self.scores[key].shape:
-                added = as_logits(scores) - as_logits(self.scores[key])
-                if np.ptp(added, axis=0).max() < 1e-3 * np.median(_gaps(scores)) and added.any():
-                    return child
-        return key
 
 
 def as_logits(scores: np.ndarray) -> np.ndarray:

@@ -44,8 +44,9 @@ class Victim:
         self.traced = isinstance(self.view.adapter, KerasAdapter)
         if self.traced and self.classes and not self._traces_truly():
             self.traced = False
-            if not self._has_gradient():  # it leaves TensorFlow on the way
-                self._search = Logits(NumPyAdapter(self._answer, batch_size), self.image_shape)
+        untraced = self.classes and not self.traced and not self.view.adapter.black_box
+        if untraced and not self._has_gradient():  # it leaves its framework on the way
+            self._search = Logits(NumPyAdapter(self._answer, batch_size), self.image_shape)
         self.black_box = self._search.adapter.black_box
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
@@ -133,10 +134,13 @@ class Victim:
 
     def _has_gradient(self) -> bool:
         images = tf.constant(self.view.probe)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(images)
-            logits = self(images)
-        return tape.gradient(logits, images) is not None
+        try:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(images)
+                logits = self(images)
+            return tape.gradient(logits, images) is not None
+        except (LookupError, RuntimeError):  # TensorFlow's and PyTorch's way to say so
+            return False
 
     def _run(self, key: Any, function: Callable[..., Any], *arrays: np.ndarray) -> Any:
         if self.traced:

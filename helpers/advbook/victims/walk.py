@@ -9,6 +9,7 @@ import numpy as np
 
 # The shape that a step gives one image, and how many earlier steps gave that shape.
 Key = tuple[tuple[int | None, ...], int]
+Taps = dict[Key, float]  # steps that hold class scores, each with its weight in their sum
 
 
 class Step(NamedTuple):
@@ -33,11 +34,11 @@ class Plan:
 
     Attributes:
         bridges: Going backward, each of these steps is a multiple of an earlier one.
-        taps: The steps that hold class scores, each with its weight in their sum.
+        taps: Where to read the scores, if not from the outputs.
     """
 
     bridges: dict[Key, tuple[Key, float]] = field(default_factory=dict)
-    taps: dict[Key, float] = field(default_factory=dict)
+    taps: Taps = field(default_factory=dict)
 
 
 class Walk:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.evaluation.ensemble import STANDING, Ensemble, Fates
 from advbook.evaluation.findings import Findings, image_records, versions
@@ -24,7 +25,6 @@ from advbook.evaluation.report import GALLERY
 from advbook.evaluation.verdict import reach_verdict
 from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
 from advbook.storage import load_arrays, save_arrays
-from advbook.victims.victim import as_victim
 
 _SHARES = (0, 0.25, 0.5, 1, 2)  # of epsilon
 _MAIN = _SHARES.index(1)
@@ -77,7 +77,7 @@ class Job:
         self.first = self.data.read(self.rows[: max(self.size, 64)])
         scaling = Scaling(s.input_range, s.mean, s.std, s.colours)
         self.model = Adapted(saved, scaling, self.first)
-        self.view = as_victim(self.model, self.first).view
+        self.view = models.Logits(self.model, self.first.shape[1:], self.first)
         if not self.view.classes:
             raise ValueError("The model returns class numbers. Save one that returns scores.")
         self.class_names, labels = number_classes(self.data, s.class_names, self.view.classes)
