@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.batching import never_alone
-from advbook.detectors.threshold import required, threshold_for
+from advbook.detectors.threshold import Thresholded, required
 from advbook.inputs import as_number
 from advbook.models.mixture import TOP
 
 
-class LikelihoodDetector:
+class LikelihoodDetector(Thresholded):
     """Flags the images that cost more bits per dimension than the threshold."""
 
     def __init__(
@@ -40,12 +40,3 @@ class LikelihoodDetector:
             return ops.mean(never_alone(self.pixelcnn.bits, rounded), axis=(1, 2)) - threshold
 
         return excess
-
-    def infer_threshold(self, images: ArrayLike, *, false_positive_rate: float = 0.05) -> float:
-        """Set and return the threshold that flags at most this share of these clean images."""
-        self.threshold = threshold_for(self.score(images), false_positive_rate)
-        return self.threshold
-
-    def predict(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
-        """Return True for each image whose score is strictly above the threshold."""
-        return required(self.threshold) < self.score(images, batch_size=batch_size)

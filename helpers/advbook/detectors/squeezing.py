@@ -13,16 +13,15 @@ from scipy.special import softmax
 from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.defenses.squeezing import median_filter, reduce_bits
-from advbook.detectors.threshold import required, threshold_for
+from advbook.detectors.threshold import Thresholded, required
 from advbook.inputs import as_count, as_images
 
 
-class SqueezingDetector:
+class SqueezingDetector(Thresholded):
     """Compares a classifier's probabilities with those after each squeezer, taken alone."""
 
     def __init__(self, classifier: models.Classifier, *, bits: int = 1) -> None:
         self.classifier, self.bits = classifier, as_count("bits", bits)
-        self.threshold: float | None = None
         self._view = cache(partial(models.Logits, classifier))  # for each shape of image
 
     def score(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
@@ -55,12 +54,3 @@ class SqueezingDetector:
             return least - ops.minimum(*overlaps)
 
         return excess
-
-    def infer_threshold(self, images: ArrayLike, *, false_positive_rate: float = 0.05) -> float:
-        """Set and return the threshold that flags at most this share of these clean images."""
-        self.threshold = threshold_for(self.score(images), false_positive_rate)
-        return self.threshold
-
-    def predict(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
-        """Return True for each image whose score is strictly above the threshold."""
-        return required(self.threshold) < self.score(images, batch_size=batch_size)

@@ -1,12 +1,33 @@
 """Turn scores into verdicts."""
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from advbook.inputs import as_number
 from advbook.victims.adapter import Classifier
 from advbook.victims.defence import Detector
+
+
+class Thresholded(ABC):
+    """A detector that has only to say how it scores."""
+
+    threshold: float | None = None
+
+    @abstractmethod
+    def score(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
+        """Return one score per image; higher is more suspicious."""
+
+    def infer_threshold(self, images: ArrayLike, *, false_positive_rate: float = 0.05) -> float:
+        """Set and return the threshold that flags at most this share of these clean images."""
+        self.threshold = threshold_for(self.score(images), false_positive_rate)
+        return self.threshold
+
+    def predict(self, images: ArrayLike, *, batch_size: int | None = None) -> np.ndarray:
+        """Return True for each image whose score is strictly above the threshold."""
+        return required(self.threshold) < self.score(images, batch_size=batch_size)
 
 
 def threshold_for(clean_scores: np.ndarray, false_positive_rate: float) -> float:

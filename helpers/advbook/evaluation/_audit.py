@@ -79,7 +79,7 @@ def audit(
     )
     examples, fates = ensemble.run(pixels, truth, given)
     return Report(
-        model_name=getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__),
+        model_name=str(getattr(model, "name", getattr(model, "__name__", type(model).__name__))),
         setup=setup,
         images=pixels,
         labels=truth,

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,15 +33,23 @@ class Fates(NamedTuple):
     gripped: np.ndarray  # it fell, or the attacks were shown to work on it
 
 
-@dataclass
 class _Worst:
-    """Each image's worst case so far."""
+    """Each image's worst case so far, within one budget."""
 
-    examples: np.ndarray
-    errors: np.ndarray  # the share of draws in which the attacker wins
-    nearness: np.ndarray  # how near the scores say that it is to winning
-    fooled: np.ndarray  # some example has been misclassified, flagged or not
-    author: np.ndarray  # the place of the attack that made it
+    def __init__(self, images: np.ndarray, labels: np.ndarray, setup: Setup) -> None:
+        self.images, self.labels, self.setup = images, labels, setup
+        self.examples = images.copy()
+        self.errors = np.full(len(images), -np.inf)  # the share of draws that the attacker wins
+        self.nearness = np.full(len(images), -np.inf)  # how near the scores say it is to winning
+        self.fooled = np.zeros(len(images), bool)  # some example was misclassified, flagged or not
+        self.author = np.full(len(images), "clean", object)  # the attack that made the example
+
+    def nearest(self, rounds_done: int, just_broken: int) -> np.ndarray:
+        """Return the standing images nearest to falling: a quarter, then an eighth, and so on."""
+        standing = np.flatnonzero(self.errors < 0.5)
+        share = len(standing) // 2 ** (rounds_done + 1)
+        count = max(share, 24 // rounds_done, 8, 4 * just_broken)
+        return np.sort(standing[np.argsort(-self.nearness[standing], kind="stable")[:count]])
 
 
 class Ensemble:
@@ -95,69 +103,49 @@ class Ensemble:
         until a round breaks none.
         """
         names = ["clean", *self.attacks(attempts)]
-        worst = self._start(images, labels)
+        worst = self._start(images, labels, self.setup)
         for name, examples in (attempts or {}).items():
             rows = np.flatnonzero(worst.errors < 1)
-            self._judge(worst, rows, examples[rows], images, labels, self.setup, names.index(name))
+            self._judge(worst, rows, examples[rows], name)
 
-        rows, late = np.arange(len(images)), np.zeros(len(images), bool)
-        for number in range(self.setup.effort.rounds if self.setup.epsilon else 0):
-            before = worst.errors.copy()
-            self._round(worst, rows, images, labels, self.setup, number, names)
-            late = worst.errors - before >= 0.5
-            if number and not late.any():
-                break
-            rows = _nearest(worst, number, late.sum() if number else 0)
-        return worst.examples, self._fates(worst, images, labels, late)
+        late = np.zeros(len(images), bool)
+        if self.setup.epsilon:
+            self._round(worst, np.arange(len(images)), 0)
+            for number in range(1, self.setup.effort.rounds):
+                before = worst.errors.copy()
+                self._round(worst, worst.nearest(number, late.sum()), number)
+                late = worst.errors - before >= 0.5
+                if not late.any():
+                    break
+        return worst.examples, self._fates(worst, names, late)
 
     def withstands(self, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
         """Say which images stand after one round at another budget."""
-        worst, setup = self._start(images, labels), replace(self.setup, epsilon=epsilon)
-        names = ["clean", *self.attacks()]
-        self._round(worst, np.arange(len(images)), images, labels, setup, 0, names)
+        worst = self._start(images, labels, replace(self.setup, epsilon=epsilon))
+        self._round(worst, np.arange(len(images)), 0)
         return worst.errors < 0.5
 
-    def _start(self, images: np.ndarray, labels: np.ndarray) -> _Worst:
-        count = len(images)
-        lowest = np.full(count, -np.inf)
-        worst = _Worst(
-            images.copy(), lowest, lowest.copy(), np.zeros(count, bool), np.zeros(count, int)
-        )
-        self._judge(worst, np.arange(count), images, images, labels, self.setup, 0)
+    def _start(self, images: np.ndarray, labels: np.ndarray, setup: Setup) -> _Worst:
+        worst = _Worst(images, labels, setup)
+        self._judge(worst, np.arange(len(images)), images, "clean")
         return worst
 
-    def _round(
-        self,
-        worst: _Worst,
-        rows: np.ndarray,
-        images: np.ndarray,
-        labels: np.ndarray,
-        setup: Setup,
-        number: int,
-        names: list[str],
-    ) -> None:
-        for stage in self.stages.of_round(setup, number):
+    def _round(self, worst: _Worst, rows: np.ndarray, number: int) -> None:
+        for stage in self.stages.of_round(worst.setup, number):
             rows = rows[worst.errors[rows] < 1]
             todo = rows[worst.fooled[rows]] if stage.hides else rows
             if todo.size:
-                found = _attempt(stage, images[todo], labels[todo], worst.examples[todo])
-                self._judge(worst, todo, found, images, labels, setup, names.index(stage.name))
+                found = _attempt(
+                    stage, worst.images[todo], worst.labels[todo], worst.examples[todo]
+                )
+                self._judge(worst, todo, found, stage.name)
 
-    def _judge(
-        self,
-        worst: _Worst,
-        rows: np.ndarray,
-        found: np.ndarray,
-        images: np.ndarray,
-        labels: np.ndarray,
-        setup: Setup,
-        author: int,
-    ) -> None:
+    def _judge(self, worst: _Worst, rows: np.ndarray, found: np.ndarray, author: str) -> None:
         """Force examples into the budget, show them to the model, and keep those that are worse."""
         if not rows.size:
             return
-        found = setup.ball.project(found, images[rows], setup.epsilon) if author else found
-        truth = labels[rows]
+        found = worst.setup.ball.project(found, worst.images[rows], worst.setup.epsilon)
+        truth = worst.labels[rows]
         wrong, rejected = self._outcomes(found, truth)
         errors = (wrong & ~rejected).mean(axis=0)
         logits = checks.in_batches(self.guides.scorer.logits, self.guides.size, found)
@@ -189,9 +177,8 @@ class Ensemble:
         detector, size = self.detector, self.setup.fitting_batch(images)
         return checks.in_batches(lambda batch: excess_over_threshold(detector, batch), size, images)
 
-    def _fates(
-        self, worst: _Worst, images: np.ndarray, labels: np.ndarray, late: np.ndarray
-    ) -> Fates:
+    def _fates(self, worst: _Worst, names: list[str], late: np.ndarray) -> Fates:
+        images, labels = worst.images, worst.labels
         wrong, rejected = self._outcomes(images, labels)
         clean = (~wrong & ~rejected).mean(axis=0)
         holds = worst.errors[None] == 0
@@ -206,17 +193,8 @@ class Ensemble:
             has_grip[stands] = gripped(
                 self.stages, self.setup, images[stands], labels[stands], *caught
             )
-        broken_by = np.where(stands, STANDING, worst.author)
+        broken_by = np.where(stands, STANDING, [names.index(author) for author in worst.author])
         return Fates(clean, robust, holds[:10].all(axis=0), broken_by, late, has_grip)
-
-
-def _nearest(worst: _Worst, rounds_done: int, just_broken: int) -> np.ndarray:
-    """Return the standing images nearest to falling: a quarter, then an eighth, and so on."""
-    standing = np.flatnonzero(worst.errors < 0.5)
-    count = max(
-        len(standing) // 2 ** (rounds_done + 2), 24 // (rounds_done + 1), 8, 4 * just_broken
-    )
-    return np.sort(standing[np.argsort(-worst.nearness[standing], kind="stable")[:count]])
 
 
 def _attempt(

@@ -170,7 +170,7 @@ class Guides:
                 "The attacks used the scores inside the model, before its last steps."
             )
         elif self.victim.black_box or not self.victim.classes:
-            self.notes.append("The model can only be asked, so its gradient was estimated.")
+            self.notes.append("The model can only be asked, so the attacks used queries alone.")
         if self.victim.classes and not self.victim.view.from_logarithms:
             margins = np.diff(np.sort(self.victim.logits(batch), axis=1)[:, -2:])
             if (saturated := np.mean(margins > _UNDERFLOW)) >= 0.05:

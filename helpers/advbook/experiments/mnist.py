@@ -98,7 +98,7 @@ class SqueezingAlarm(Audited):
     bits: int
     dataset: str = "mnist"
     epsilon: float = 0.3
-    effort: Effort = Effort(steps=30, queries=1000, rounds=7)  # noqa: RUF009
+    effort: Effort = Effort(queries=2000, rounds=7)  # noqa: RUF009
 
     @property
     def title(self) -> str:

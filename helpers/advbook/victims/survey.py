@@ -76,6 +76,7 @@ class Survey:
                 if named.sum() >= agreement * max(len(named), 1) and np.ptp(_gaps(scores)) > 0:
                     signs[key] = sign
         first = [key for key in signs if not self.ancestors[key] & signs.keys()]
+        first = [next((k for k in signs if self._adds_bias(key, k)), key) for key in first]
         gaps = {key: np.median(_gaps(signs[key] * self.scores[key])) for key in first}
         return {
             key: float(signs[key] / gap)
@@ -106,6 +107,13 @@ class Survey:
         return as_logits(
             np.sum([weight * self.scores[key] for key, weight in taps.items()], axis=0)
         )
+
+    def _adds_bias(self, parent: Key, child: Key) -> bool:
+        """Say whether a step only adds a constant to its parent, and so is the truer score."""
+        before, after = as_logits(self.scores[parent]), as_logits(self.scores[child])
+        if self.steps[child].parents != {parent} or before.shape != after.shape:
+            return False
+        return bool(np.ptp(after - before, axis=0).max() < 1e-3 * np.median(_gaps(before)))
 
     def _source(self, key: Key, least: float) -> tuple[Key, float] | None:
         """Return the nearest earlier step that this one follows, and the slope between them."""
