@@ -119,11 +119,11 @@ def wrapped(pipeline):
 @pytest.mark.parametrize(
     ("wrap", "bypassed"),
     [
-        (lambda pipeline: pipeline, True),
+        pytest.param(lambda pipeline: pipeline, True, marks=pytest.mark.slow),
         (wrapped, True),
-        (lambda pipeline: lambda images: pipeline(images).numpy(), True),
+        pytest.param(lambda pipeline: lambda x: pipeline(x).numpy(), True, marks=pytest.mark.slow),
         (tf.function, False),
-        (lambda pipeline: lambda images: pipeline(1 - images), False),
+        pytest.param(lambda pipeline: lambda x: pipeline(1 - x), False, marks=pytest.mark.slow),
     ],
 )
 def test_a_threshold_is_bypassed_in_any_wrapper_or_else_the_audit_is_inconclusive(wrap, bypassed):

@@ -124,13 +124,13 @@ def _visit(op: tf.Operation, given: list[_Value], tensor: tf.Tensor, walk: Walk)
         return _Value(tensor, parents)
     from_floats = any(value.origins and value.tensor.dtype.is_floating for value in given)
     flat = op.type in _FLAT or op.type.startswith("FakeQuant") or not from_floats
-    step = Step(GATE if _is_gate(op, given) else op.type, parents, flat)
+    step = Step(GATE if _is_gate(op, given, tensor) else op.type, parents, flat)
     shape = () if tensor.shape.rank is None else tuple(tensor.shape[1:])
     key, tensor = walk.visit(tensor, shape, step)
     return _Value(tensor, frozenset([key]))
 
 
-def _is_gate(op: tf.Operation, given: list[_Value]) -> bool:
+def _is_gate(op: tf.Operation, given: list[_Value], result: tf.Tensor) -> bool:
     if not op.type.startswith("Select") or not given[0].origins:
         return False
-    return op.outputs[0].shape.rank == 4 and given[0].tensor.shape[1:].num_elements() == 1
+    return result.shape.rank == 4 and given[0].tensor.shape[1:].num_elements() == 1
