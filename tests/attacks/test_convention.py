@@ -100,6 +100,11 @@ def test_other_forms_of_input_give_the_same_result(name):
         np.testing.assert_array_equal(run(name, MODEL, *forms), expected, strict=True)
 
 
+@each("jsma")
+def test_a_numpy_budget_is_a_budget(name):
+    np.testing.assert_array_equal(run(name, epsilon=np.float64(0.3)), run(name), strict=True)
+
+
 @each()
 def test_no_images_one_image_and_no_budget(name):
     assert run(name, MODEL, IMAGES[:0], LABELS[:0]).shape == (0, *toys.SHAPE)

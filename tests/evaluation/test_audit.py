@@ -140,7 +140,7 @@ def test_scores_that_depend_on_the_batch_are_seen_and_a_common_factor_is_not():
 
 
 def test_any_report_is_saved_as_json_and_html(tmp_path):
-    report = evaluation.audit(MODEL, IMAGES, LABELS, epsilon=0.005, **QUICK)
+    report = evaluation.audit(MODEL, IMAGES, LABELS, epsilon=np.float64(0.005), **QUICK)
     report.save(tmp_path / "r.json")
     reports.save(tmp_path / "r.html", report)
     findings = evaluation.Findings.load(tmp_path / "r.json")

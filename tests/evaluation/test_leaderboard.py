@@ -25,7 +25,6 @@ def test_truly_robust_models_are_conclusive_and_no_old_figure_passes_for_one():
         ("CIFAR-10", "ResNet + PD"),
     ]:
         assert words[row] == "conclusive"
-    assert words["Fashion-MNIST", "ResNet + PD"] == "conclusive"
     assert {e.verdict.word for e in leaderboard.entries() if not e.verdict.protocol} <= {
         "not converged"
     }

@@ -41,7 +41,7 @@ class _Best:
         self.objective[rows[better]] = reading.objective[better]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Loop:
     """Projected gradient ascent. `anneal` shrinks the step linearly to 0; `pgd` has the rest."""
 
@@ -57,6 +57,10 @@ class Loop:
     decay: float = 0.0
     seed: int = 0
     batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        self.epsilon = as_epsilon(self.epsilon, self.norm)
+        self.decay = as_number("decay", self.decay)
 
     def run(self, probe: Probe, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Attack checked images in batches, and keep each image's best result over the restarts."""
@@ -83,8 +87,7 @@ class Loop:
         return best.images
 
     def _step_sizes(self) -> list[float]:
-        epsilon, steps = as_epsilon(self.epsilon, self.norm), as_count("steps", self.steps)
-        as_number("decay", self.decay)
+        epsilon, steps = self.epsilon, as_count("steps", self.steps)
         first = as_norm(self.norm).travel * epsilon / steps
         if self.step_size is not None:
             first = as_number("step_size", self.step_size, positive=epsilon > 0)

@@ -42,7 +42,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         as_norm(self.norm)
-        as_epsilon(self.epsilon, self.norm)
+        object.__setattr__(self, "epsilon", as_epsilon(self.epsilon, self.norm))  # a plain float
         as_count("seed", self.seed, minimum=0)
 
     @property

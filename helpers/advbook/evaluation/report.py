@@ -37,7 +37,7 @@ class Report:
 
     @property
     def epsilon(self) -> float:
-        return float(self.setup.epsilon)
+        return self.setup.epsilon
 
     @property
     def norm(self) -> str:
