@@ -52,7 +52,6 @@ bench: $(READY) ## Everything, or ATTACK=deepfool alone
 	$(UV) sync --frozen --inexact --compile-bytecode --group bench
 	$(BIN)/python -m benchmarks.races $(ATTACK)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.scaling)
-	$(if $(ATTACK),,$(BIN)/python -m benchmarks.audit)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.purifier)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.visualization)
 

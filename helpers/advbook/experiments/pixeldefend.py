@@ -252,7 +252,7 @@ def tables(dataset: str) -> dict[str, Unaware | Aware]:
         )
         aware = Aware(dataset=dataset, epsilon=main / TOP, pipeline=title)
         if preprocessor.epsilon_defend:  # each query costs a purification
-            aware = replace(aware, count=100, effort=Effort(candidates=3, queries=2000, rounds=6))
+            aware = replace(aware, count=100, effort=Effort(candidates=3, queries=2000))
         found[aware_name(classifier, preprocessor)] = aware
     alarm = LikelihoodAlarm(
         dataset=dataset, epsilon=main / TOP, effort=Effort(steps=40, queries=500)
