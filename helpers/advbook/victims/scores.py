@@ -35,18 +35,17 @@ class Form(Enum):
 
         Logarithms cannot recover a probability that has underflowed to 0, or its gradient.
         """
-        match self:
-            case Form.CLASS_NUMBER:
-                raise ValueError(
-                    "This needs scores, and the model returns class numbers. Those are enough for "
-                    "attacks.hop_skip_jump, attacks.substitute and evaluation.audit."
-                )
-            case Form.PROBABILITIES:
-                return xp.log(xp.maximum(answers, _TINY))
-            case Form.LONE_PROBABILITY:
-                return Form.PROBABILITIES.logits(xp.concatenate([1 - answers, answers], 1), xp)
-            case Form.LONE_LOGIT:
-                return xp.concatenate([xp.zeros_like(answers), answers], 1)
+        if self is Form.CLASS_NUMBER:
+            raise ValueError(
+                "This needs scores, and the model returns class numbers. Those are enough for "
+                "attacks.hop_skip_jump, attacks.substitute and evaluation.audit."
+            )
+        if self is Form.PROBABILITIES:
+            return xp.log(xp.maximum(answers, _TINY))
+        if self is Form.LONE_PROBABILITY:
+            return Form.PROBABILITIES.logits(xp.concatenate([1 - answers, answers], 1), xp)
+        if self is Form.LONE_LOGIT:
+            return xp.concatenate([xp.zeros_like(answers), answers], 1)
         return answers
 
     def decisions(self, answers: np.ndarray) -> np.ndarray:
