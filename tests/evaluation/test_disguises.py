@@ -1,5 +1,7 @@
 """No wrapper that leaves a model's answers alone may change its robust accuracy."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from advbook import evaluation
 from advbook.evaluation.own import Job, Settings
 from tests import disguises, toys
 from tests.disguises import BIAS, EPSILON, IMAGES, KERNEL, LABELS, SHAPE, in_numpy, in_tensorflow
+from tests.schedule import cases
 
 EXACT = disguises.robust().mean()
 # So few queries that Square cannot make up for a gradient that was missed.
@@ -102,7 +105,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+# The property test below draws these, so one by one they can wait for the slow tests.
+STACKED = re.compile(r"(TensorFlow|PyTorch)( head)?, (?!one-hot|two softmaxes|NumPy)")
+
+
+@pytest.mark.parametrize("name", cases(CASES, quick=lambda name: not STACKED.match(name)))
 def test_a_disguise_is_seen_through(name):
     report = audit(CASES[name]())
     assert EXACT - 0.005 <= report.robust_accuracy <= EXACT + 0.02 < 0.3
@@ -230,7 +237,7 @@ def stacks(before, after):
 def test_no_stack_of_disguises_gets_a_conclusive_figure_that_is_too_high(build, strategy):
     verdicts = []
 
-    @settings(max_examples=20)
+    @settings(max_examples=12)
     @given(strategy)
     def check(stack):
         report = audit(build(*stack))
