@@ -41,7 +41,9 @@ def train_classifier(
     numbers, lists or dictionaries) is kept in the history.
     """
     pixels, targets = _examples(model, images, labels)
-    require_unit_range(models.Logits(model, pixels.shape[1:]), pixels, targets.argmax(axis=1))
+    require_unit_range(
+        models.Logits(model, pixels.shape[1:]), pixels, targets.argmax(axis=1), trained=False
+    )
     return _fit(
         model,
         objective or CrossEntropy(),

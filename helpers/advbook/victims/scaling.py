@@ -10,15 +10,25 @@ _SAMPLE = 128
 
 
 def require_unit_range(
-    view: Logits, images: np.ndarray, labels: np.ndarray, batch_size: int | None = None
+    view: Logits,
+    images: np.ndarray,
+    labels: np.ndarray,
+    batch_size: int | None = None,
+    *,
+    trained: bool = True,
 ) -> None:
-    """Raise if the model is far more accurate on one of the other usual ranges than on [0, 1]."""
+    """Raise if the model is far more accurate on one of the other usual ranges than on [0, 1].
+
+    One that may not be `trained` is tried on 0 to 255 only, since a shift can suit it by luck.
+    """
     rows = np.random.default_rng(0).permutation(len(images))[:_SAMPLE]
     images, labels = images[rows], labels[rows]
     right = view.predict(images, batch_size) == labels
     if not len(rows) or _by_class(right, labels) > 0.8:
         return
     for name, (scale, offset) in _USUAL.items():
+        if offset and not trained:
+            continue
         try:
             other = view.predict(images * scale + offset, batch_size) == labels
         except Exception:  # it refuses such pixels, so they are not what it wants
