@@ -27,6 +27,12 @@ def batches(count: int, batch_size: int, description: str) -> Iterator[slice]:
         yield slice(start, start + batch_size)
 
 
+def in_batches(function: Callable[..., np.ndarray], size: int, *arrays: np.ndarray) -> np.ndarray:
+    """Apply a function to the arrays' rows, a batch at a time. There must be at least one."""
+    parts = batches(len(arrays[0]), size, "Checking")
+    return np.concatenate([function(*(array[rows] for array in arrays)) for rows in parts])
+
+
 def never_alone(function: Callable[[Any], Any], batch: Any) -> Any:
     """Return `function(batch)`, but run a batch of one as two copies.
 

@@ -131,4 +131,6 @@ def as_epsilon(epsilon: object, norm: str) -> float:
             f"An L-infinity epsilon of {budget:g} is more than the whole pixel range [0, 1]. "
             f"For {budget:g} grey levels, pass {budget:g}/255."
         )
+    if norm == "l0" and not budget.is_integer():
+        raise ValueError(f"An L0 epsilon is a whole number of pixels, not {budget:g}.")
     return budget

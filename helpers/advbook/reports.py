@@ -47,7 +47,8 @@ def sections(
         "What each attack added": _table(
             ["attack", "newly broken", "accuracy left"],
             ((name, *added) for name, added in findings.added.items()),
-        ),
+        )
+        + _files(findings),
         "Gallery": "".join(_example(findings, *example) for example in gallery)
         or "<p>There is no broken image to show.</p>",
         "Settings and versions": _table(
@@ -66,6 +67,11 @@ def save(path: str | Path, parts: Report | dict[str, str]) -> None:
     body = "".join(f"<h2>{title}</h2>\n{html}\n" for title, html in parts.items())
     with replacing(Path(path).expanduser()) as partial:
         partial.write_text(_PAGE + body + "</html>\n", "utf-8", errors="replace")
+
+
+def _files(findings: Findings) -> str:
+    real, files = findings.examples.values()
+    return "" if files is None else f"<p>Of the {real} examples, {files} work as 8-bit files.</p>"
 
 
 def _list(items: list[str]) -> str:
@@ -93,7 +99,12 @@ def _curve(findings: Findings) -> str:
     ax.xaxis.set_major_formatter("{x:.3g}")
     rows = zip((f"{budget:.4g}" for budget in findings.budgets), findings.curve, strict=True)
     alt = "Accuracy against the budget, as in the table below"
-    return picture(figure, alt) + _table(["budget", "accuracy"], rows)
+    caveat = "<p>The verdict covers ε alone. At the other budgets the search was shorter.</p>"
+    return (
+        picture(figure, alt)
+        + _table(["budget", "accuracy"], rows)
+        + caveat * (len(findings.budgets) > 2)
+    )
 
 
 def _example(findings: Findings, row: int, clean: Any, attacked: Any, answer: int) -> str:

@@ -38,7 +38,7 @@ def test_the_default_audit_finds_the_exact_accuracy(norm, epsilon):
     assert robust.mean() <= report.robust_accuracy <= robust.mean() + 0.005
     assert report.clean_accuracy == 0.9
     assert report.interval == stats.binomtest(report.standing["Square"].sum(), 200).proportion_ci()
-    assert list(report.added) == ["APGD-CE", "APGD-DLR", "transfer", "Square"]
+    assert list(report.added) == ["APGD-CE", "race", "APGD-DLR", "Square"]
     assert sum(report.added.values()) == round(200 * (0.9 - report.robust_accuracy))
     found = report.adversarial_images
     assert attacks.distance(found, IMAGES, norm=norm).max() <= epsilon + 1e-6

@@ -125,7 +125,7 @@ def test_a_numpy_function_with_its_own_gradient_is_attacked_with_that():
     report = audit(
         wrapped(in_numpy, lambda upstream: tf.reshape(upstream @ KERNEL.T, (-1, *SHAPE)))
     )
-    assert list(report.added) == ["APGD-CE", "APGD-DLR", "transfer", "Square"]
+    assert list(report.added) == ["APGD-CE", "race", "APGD-DLR", "transfer", "Square"]
     assert report.robust_accuracy == pytest.approx(EXACT, abs=0.01)
 
 
@@ -219,7 +219,7 @@ def test_a_saved_model_is_seen_through(kind, tmp_path, monkeypatch):
     job = Job(Settings("model", "data.npz", EPSILON, input_range=scaling, steps=10, queries=20))
     findings = job.run()
     assert findings.robust.value == pytest.approx(EXACT, abs=0.011) and findings.passed
-    assert findings.added["APGD-CE with BPDA"][0] > 70
+    assert findings.added["race with BPDA"][0] > 70
 
 
 def stacks(before, after):

@@ -4,10 +4,13 @@ from advbook.attacks._apgd import apgd
 from advbook.attacks._carlini_wagner import carlini_wagner
 from advbook.attacks._deepfool import deepfool
 from advbook.attacks._evade import evade
+from advbook.attacks._fmn import fmn
 from advbook.attacks._hop_skip_jump import hop_skip_jump
 from advbook.attacks._jsma import jsma
 from advbook.attacks._pgd import bim, fgsm, momentum, pgd
+from advbook.attacks._race import race
 from advbook.attacks._random_noise import random_noise
+from advbook.attacks._sparse_rs import sparse_rs
 from advbook.attacks._square import square
 from advbook.attacks._stay_likely import stay_likely
 from advbook.attacks._substitute import substitute, substitute_rounds
@@ -31,13 +34,16 @@ __all__ = [
     "distance",
     "evade",
     "fgsm",
+    "fmn",
     "gradient_step",
     "hop_skip_jump",
     "jsma",
     "momentum",
     "pgd",
+    "race",
     "random_noise",
     "rfgsm",
+    "sparse_rs",
     "square",
     "stay_likely",
     "step_ll",

@@ -5,8 +5,9 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks.common import prepare, warn_of_zero_gradient
-from advbook.attacks.losses import CLEARANCE, ranked_targets, scale, success_margin
-from advbook.attacks.norms import Norm, as_norm, feasible, per_image
+from advbook.attacks.losses import success_margin
+from advbook.attacks.norms import Norm, as_norm, per_image
+from advbook.attacks.targets import tangent_planes
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
 from advbook.victims.victim import Victim
@@ -72,17 +73,7 @@ def shortest_jump(
     candidates: int = 9,
 ) -> np.ndarray:
     """Return the shortest step to where a linear model would tie the label with another class."""
-    classes = np.arange(victim.classes)
-    targets = ranked_targets(logits, labels)[:, : 1 if targeted else candidates]
-    weights = (targets[..., None] == classes).astype(np.float32) - (
-        labels[:, None, None] == classes
-    )
-    weights *= -1 if targeted else 1
-    gaps = -np.einsum("irc,ic->ir", weights, logits)
-    gaps += 10 * CLEARANCE * scale(logits)[:, None]
-    normals = feasible(victim.jacobian(images, weights), images[:, None])
-    rates = np.linalg.norm(normals.reshape(*gaps.shape, -1).astype(np.float64), ball.dual, axis=2)
-    lengths = np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0)
+    _, lengths, normals = tangent_planes(victim, ball, images, logits, labels, targeted, candidates)
     nearest = np.arange(len(images)), lengths.argmin(axis=1)
     length = np.minimum(lengths[nearest], images[0].size).astype(np.float32)
     return per_image(length) * ball.step(normals[nearest])

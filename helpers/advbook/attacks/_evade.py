@@ -11,9 +11,9 @@ from advbook import models
 from advbook.attacks.common import prepare
 from advbook.attacks.loop import Loop, Probe, Reading
 from advbook.attacks.losses import evasion_margin, log_odds, margin, success_margin
-from advbook.attacks.norms import PIXELS, feasible, per_image, unit
+from advbook.attacks.norms import NORMS, PIXELS, as_norm, feasible, per_image, unit
 from advbook.detectors.threshold import classifier_of, required
-from advbook.inputs import as_count, as_number
+from advbook.inputs import as_count, as_epsilon, as_number
 from advbook.victims.defence import Detector
 from advbook.victims.victim import Victim
 
@@ -55,7 +55,8 @@ def evade(
             "selective" lets momentum mix them.
         weight: The score's weight in the joint loss.
         draws: Fresh draws that a random detector's gradient is averaged over.
-        step_size: The first step, `epsilon` by default. Later ones shrink linearly to 0.
+        step_size: The first step: by default `epsilon`, or under L0 and L1 up to 4 in the steepest
+            value. Later ones shrink linearly to 0.
         keep_black: Leave values at 0 alone. Under a density model, leaving 0 can cost many bits in
             one jump, which no gradient foresees.
 
@@ -68,11 +69,13 @@ def evade(
     )
     alarm = as_alarm(detector, pixels, draws=draws, seed=seed, batch_size=batch_size)
     probe = _probe(victim, alarm, method, as_number("weight", weight), keep_black, targeted)
+    ball = as_norm(norm, NORMS)
+    first_step = ball.stride(as_epsilon(epsilon, norm)) * (4 if ball.sparse else 1)
     return Loop(
         epsilon=epsilon,
         norm=norm,
         steps=steps,
-        step_size=epsilon if step_size is None else step_size,
+        step_size=first_step if step_size is None else step_size,
         random_start=random_start,
         restarts=restarts,
         anneal=True,

@@ -7,6 +7,7 @@ from advbook import models
 from advbook.attacks.common import prepare
 from advbook.attacks.loop import Loop, Reading
 from advbook.attacks.losses import log_odds, own_loss, success_margin
+from advbook.attacks.norms import as_norm
 from advbook.inputs import as_count, as_epsilon
 from advbook.victims.victim import Loss
 
@@ -53,6 +54,7 @@ def pgd(
         batch_size: Bounds the working memory. By default 128, and fewer for large images.
     """
     victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    as_norm(norm)  # the loop also takes L0 and L1, where plain steps are too weak to trust
     objective: Loss = log_odds
     sign = 1 if targeted else -1
     if loss != "ce":

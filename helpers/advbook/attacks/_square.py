@@ -6,16 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from advbook.attacks.common import as_starts
-from advbook.attacks.losses import evasion_margin, success_margin
 from advbook.attacks.norms import PIXELS, as_norm, per_image
-from advbook.attacks.oracle import consult
-from advbook.batching import batches, fitting_batch
-from advbook.detectors.threshold import excess_over_threshold
-from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_share
+from advbook.attacks.random_search import RandomSearch, halved, signs
+from advbook.inputs import as_count, as_epsilon, as_images, as_share
 from advbook.victims.defence import Detector
-
-_HALVE_AFTER = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)  # of 10,000 queries
 
 
 def square(
@@ -38,7 +32,7 @@ def square(
     """The Square attack, which needs scores but no gradients.
 
     After [Andriushchenko et al.](https://arxiv.org/abs/1912.00049). Unlike theirs, this keeps ties,
-    and does not share an L2 budget out by channel.
+    climbs the margin also when targeted, and does not share an L2 budget out by channel.
 
     Args:
         model: An `Oracle`, or anything that one can wrap.
@@ -51,62 +45,21 @@ def square(
         detector: An example must also score under this detector's threshold.
         stop_early: Leave an image alone from its first success, even if that is the clean image.
     """
-    pixels, ball, rng = as_images(images), as_norm(norm), as_generator(seed)
+    pixels, ball = as_images(images), as_norm(norm)
     epsilon, queries = as_epsilon(epsilon, norm), as_count("queries", queries)
     area = as_share("first_share", first_share) * pixels.shape[1] * pixels.shape[2]
     horizon = max(queries, 2000) if horizon is None else as_count("horizon", horizon)
-    size, given = fitting_batch(pixels, batch_size), as_starts(starts, pixels)
-    oracle, classes, answers = consult(model, pixels, labels, targeted, size)
-    if epsilon == 0 or not len(pixels):
-        return pixels
-    if answers.ndim == 1:
-        raise ValueError("Square needs scores, and the model returns classes. Use hop_skip_jump.")
+    start, redraw = (_stripes, _flat_square) if norm == "linf" else (_tiles, _peaked_square)
 
-    def objective(shown: np.ndarray, answers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        past_boundary = success_margin(answers, classes[rows], targeted)
-        if detector is None:
-            return past_boundary
-        excess, fooled = np.zeros(len(rows)), past_boundary > 0
-        if fooled.any():
-            excess[fooled] = excess_over_threshold(detector, shown[fooled])
-        return evasion_margin(past_boundary, excess)
-
-    def side(query: int) -> int:
-        if given is None:
-            length = np.sqrt(area / 2 ** np.searchsorted(_HALVE_AFTER, query * 10_000 / horizon))
+    def propose(rng: np.random.Generator, change: np.ndarray, query: int) -> np.ndarray:
+        if starts is None:
+            length = np.sqrt(area * halved(query, horizon))
         else:
             length = np.sqrt(area) ** rng.random()
-        return np.clip(round(length), 1, min(pixels.shape[1:3]))
+        return redraw(rng, change, min(max(round(length), 1), *pixels.shape[1:3]))
 
-    enough = 0 if stop_early else np.inf
-    start, propose = (_stripes, _flat_square) if norm == "linf" else (_tiles, _peaked_square)
-    for batch in batches(len(pixels), size, "Square"):
-        rows = np.arange(len(pixels))[batch]
-        rows = rows[objective(pixels[rows], answers[rows], rows) <= enough]
-        originals, best = pixels[rows], np.full(len(rows), -np.inf)
-        # The change is in units of epsilon, before clipping.
-        if given is None:
-            change = start(rng, originals.shape)
-        else:
-            change = (ball.project(given[rows], originals, epsilon) - originals) / epsilon
-        for query in range(queries - 1):
-            if not rows.size:
-                break
-            trial = propose(rng, change, side(query)) if query else change
-            shown = ball.project(originals + epsilon * trial, originals, epsilon)
-            value = objective(shown, oracle.ask(shown, rows), rows)
-            kept = value >= best  # a tie is kept too, so that the search wanders over a plateau
-            change[kept] = trial[kept]
-            best[kept] = value[kept]
-            pixels[rows[kept]] = shown[kept]
-            if not (going := best <= enough).all():
-                rows, best = rows[going], best[going]
-                originals, change = originals[going], change[going]
-    return pixels
-
-
-def _signs(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    return (2 * rng.integers(2, size=shape) - 1).astype(np.float32)
+    search = RandomSearch(ball, epsilon, queries, start, propose, detector, stop_early, targeted)
+    return search.run(model, pixels, labels, starts, seed, batch_size)
 
 
 def _windows(rng: np.random.Generator, shape: tuple[int, ...], side: int) -> tuple[np.ndarray, ...]:
@@ -117,13 +70,13 @@ def _windows(rng: np.random.Generator, shape: tuple[int, ...], side: int) -> tup
 
 
 def _stripes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    return np.repeat(_signs(rng, shape[0], 1, *shape[2:]), shape[1], axis=1)
+    return np.repeat(signs(rng, shape[0], 1, *shape[2:]), shape[1], axis=1)
 
 
 def _flat_square(rng: np.random.Generator, change: np.ndarray, side: int) -> np.ndarray:
     """Set a square to plus or minus the budget in each channel, never to what it holds already."""
     trial, window = change.copy(), _windows(rng, change.shape, side)
-    colour = _signs(rng, len(change), 1, 1, change.shape[3])
+    colour = signs(rng, len(change), 1, 1, change.shape[3])
     colour[(change[window] == colour).all(axis=PIXELS)] *= -1
     trial[window] = colour
     return trial
@@ -143,7 +96,7 @@ def _peaks(rng: np.random.Generator, count: int, side: int, channels: int) -> np
 
     pattern = np.concatenate([hill(side // 2), -hill(side - side // 2)]).astype(np.float32)
     turned = np.where(rng.random((count, 1, 1)) < 0.5, pattern, pattern.T)
-    return _unit(turned[..., None] * _signs(rng, count, 1, 1, channels))
+    return _unit(turned[..., None] * signs(rng, count, 1, 1, channels))
 
 
 def _tiles(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """What every white-box attack does first and last."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +40,14 @@ def as_starts(starts: ArrayLike | None, pixels: np.ndarray) -> np.ndarray | None
 def require_untargeted(targeted: bool) -> None:
     if targeted:
         raise ValueError("A targeted attack needs labels: the classes to reach.")
+
+
+@contextmanager
+def without_gradient_warning() -> Iterator[None]:
+    """Silence `warn_of_zero_gradient`, for a caller that weighs the gradient itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The gradient was zero")
+        yield
 
 
 def warn_of_zero_gradient(stuck: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.norms import as_norm
+from advbook.attacks.norms import NORMS, as_norm
 from advbook.attacks.oracle import Oracle, decisions
 from advbook.inputs import as_images, as_labels
 
@@ -33,10 +33,8 @@ def succeeded(
 
 
 def distance(images: ArrayLike, originals: ArrayLike, *, norm: str = "linf") -> np.ndarray:
-    """Return the size of each perturbation: "linf", "l2", or "l0" for the pixels that changed."""
+    """Return the size of each perturbation: "linf", "l2", "l1", or "l0" for pixels changed."""
     after, before = as_images(images), as_images(originals)
     if after.shape != before.shape:
         raise ValueError(f"images have shape {after.shape}, but originals have {before.shape}.")
-    if norm == "l0":
-        return (after != before).any(axis=3).sum(axis=(1, 2))
-    return as_norm(norm).size(after - before)
+    return as_norm(norm, NORMS).size(after - before)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from advbook.attacks.common import warn_of_zero_gradient
-from advbook.attacks.norms import PIXELS, as_norm
+from advbook.attacks.norms import NORMS, PIXELS, as_norm
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_number
 
@@ -59,12 +59,13 @@ class Loop:
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
+        self.ball = as_norm(self.norm, NORMS)
         self.epsilon = as_epsilon(self.epsilon, self.norm)
         self.decay = as_number("decay", self.decay)
 
     def run(self, probe: Probe, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Attack checked images in batches, and keep each image's best result over the restarts."""
-        ball, step_sizes = as_norm(self.norm), self._step_sizes()
+        ball, step_sizes = self.ball, self._step_sizes()
         restarts, seed = as_count("restarts", self.restarts), as_count("seed", self.seed, minimum=0)
         size = fitting_batch(images, self.batch_size)
         if self.epsilon == 0:
@@ -80,7 +81,7 @@ class Loop:
                 rows = todo[batch]
                 start = originals = images[rows]
                 if self.random_start:
-                    offset = self.epsilon * ball.start(rng, originals.shape)
+                    offset = ball.stride(self.epsilon) * ball.start(rng, originals.shape)
                     start = ball.project(originals + offset, originals, self.epsilon)
                 self._ascend(probe, start, originals, labels[rows], step_sizes, rows, best)
         warn_of_zero_gradient(~best.had_gradient & ~best.success)
@@ -88,7 +89,7 @@ class Loop:
 
     def _step_sizes(self) -> list[float]:
         epsilon, steps = self.epsilon, as_count("steps", self.steps)
-        first = as_norm(self.norm).travel * epsilon / steps
+        first = self.ball.travel * self.ball.stride(epsilon) / steps
         if self.step_size is not None:
             first = as_number("step_size", self.step_size, positive=epsilon > 0)
         return [first * (1 - self.anneal * step / steps) for step in range(steps)]
@@ -104,7 +105,7 @@ class Loop:
         best: _Best,
     ) -> None:
         """Attack one batch, whose places in `best` are `rows`."""
-        ball, velocity = as_norm(self.norm), np.zeros_like(images)
+        ball, velocity = self.ball, np.zeros_like(images)
         for step_size in step_sizes:
             reading = probe(images, labels, True)
             assert reading.gradient is not None

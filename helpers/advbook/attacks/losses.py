@@ -3,11 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
-from advbook.victims.victim import Loss
+from advbook.victims.victim import IN_NUMPY, Loss
 
 # An example must clear the boundary by this share of its logits' size to count during a
 # search, so that it is still across when another batch size rounds differently.
 CLEARANCE = 1e-5
+ANY = -1  # in place of a target: any wrong class will do
 
 
 def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -24,6 +25,31 @@ def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Return by how much the label's logit is above the best of the others."""
     own, others = _split(logits, labels)
     return own - tf.reduce_max(others, axis=-1)
+
+
+def towards(logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Return by how much the label is ahead of each target, or `log_odds` where that is ANY."""
+    own, others = _split(logits, labels)
+    any_other = tf.reduce_logsumexp(others, axis=-1)
+    return own - tf.where(targets == ANY, any_other, _split(logits, targets)[0])
+
+
+def _towards_with_slope(
+    logits: np.ndarray, labels: np.ndarray, targets: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    is_label = labels[:, None] == np.arange(logits.shape[1])
+    others = np.where(is_label, -np.inf, logits)
+    if targets is not None:
+        aimed = (targets[:, None] == ANY) | (targets[:, None] == np.arange(logits.shape[1]))
+        others = np.where(aimed, others, -np.inf)
+    top = others.max(axis=1, keepdims=True)
+    shares = np.exp(others - top)
+    total = shares.sum(axis=1, keepdims=True)
+    return logits[is_label] - (top + np.log(total))[:, 0], is_label - shares / total
+
+
+# Beside a small PyTorch model, a call to TensorFlow would be a tenth of each step.
+IN_NUMPY[log_odds] = IN_NUMPY[towards] = _towards_with_slope
 
 
 def hinge(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -90,6 +116,11 @@ def ranked_targets(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each image's other classes, from the most likely to the least."""
     is_label = labels[:, None] == np.arange(logits.shape[1])
     return np.argsort(np.where(is_label, np.inf, -logits), axis=1, kind="stable")[:, :-1]
+
+
+def best_other(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each image's likeliest class other than its label."""
+    return np.where(labels[:, None] == np.arange(logits.shape[1]), -np.inf, logits).argmax(axis=1)
 
 
 def _split(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

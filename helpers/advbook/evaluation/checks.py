@@ -1,26 +1,21 @@
 """Measurements that tell whether attacks work on a model. None of them trusts a gradient."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from advbook.attacks.boundary_normal import bisect
 from advbook.attacks.losses import success_margin
-from advbook.attacks.norms import PIXELS, feasible
-from advbook.batching import batches
+from advbook.attacks.norms import PIXELS, feasible, peak_one
+from advbook.batching import in_batches
 from advbook.evaluation.protocol import Setup
 from advbook.victims.victim import Victim, varies
 
 _DIRECTIONS = 12
 _RUNS = 12
 _LENGTHS = (2.0, 1.0, 1.0, 0.5, 0.5, 0.25)  # of the steps along a gradient, in budgets
-
-
-def in_batches(function: Callable[..., np.ndarray], size: int, *arrays: np.ndarray) -> np.ndarray:
-    """Apply a function to the arrays' rows, a batch at a time."""
-    parts = batches(len(arrays[0]), size, "Checking")
-    return np.concatenate([function(*(array[rows] for array in arrays)) for rows in parts])
 
 
 def is_random(answers: Callable[[np.ndarray], np.ndarray], images: np.ndarray) -> bool:
@@ -79,50 +74,61 @@ class Grip(NamedTuple):
         return np.maximum(self.fine, self.coarse)
 
 
+class _Differences(NamedTuple):
+    moves: np.ndarray
+    changes: np.ndarray  # of the margin, over each move
+
+    def match(self, gradient: np.ndarray) -> np.ndarray:
+        """Return each image's correlation between the changes and what a gradient foretells."""
+        foretold = np.einsum("rihwc,ihwc->ri", self.moves, peak_one(gradient))
+        return _cosine(foretold.astype(float), self.changes)
+
+
 class Landscape:
     """The margin between the two best classes, measured around a random point near each image."""
 
     def __init__(self, scorer: Victim, images: np.ndarray, setup: Setup, size: int) -> None:
         self.scorer, self.images, self.setup, self.size = scorer, images, setup, size
         rng = np.random.default_rng(setup.seed)
-        offset = setup.epsilon / 2 * setup.ball.start(rng, images.shape)
+        reach = setup.ball.spread(setup.epsilon, images.shape[1:]) if setup.ball.sparse else None
+        offset = np.float32(reach or setup.epsilon) / 2 * setup.ball.start(rng, images.shape)
         self.points = np.clip(images + offset, 0, 1)
         ranks = np.argsort(in_batches(scorer.logits, size, self.points), axis=1)
         classes = np.arange(scorer.classes)
         self.weights = (ranks[:, -1:] == classes).astype(np.float32) - (ranks[:, -2:-1] == classes)
 
-        spread = setup.ball.spread(setup.epsilon, images.shape[1:])
-        signs = rng.choice(np.array([-1, 1], np.float32), (_DIRECTIONS, *images.shape))
-        self.by_chance = self._margins(np.clip(images + spread * signs, 0, 1))
-        self.moves, self.changes = [], []
-        for length in (spread / 32, spread):
-            ahead = np.clip(self.points + length * signs, 0, 1)
-            behind = np.clip(self.points - length * signs, 0, 1)
-            self.moves.append(ahead - behind)
-            self.changes.append(self._margins(ahead) - self._margins(behind))
+        self.spread = setup.ball.spread(setup.epsilon, images.shape[1:])
+        self.signs = 2 * rng.integers(2, size=(_DIRECTIONS, *images.shape), dtype=np.int8) - 1
+
+    @cached_property
+    def by_chance(self) -> np.ndarray:
+        return self._margins(np.clip(self.images + np.float32(self.spread) * self.signs, 0, 1))
+
+    @cached_property
+    def fine(self) -> _Differences:
+        return self._differences(self.spread / 32)
+
+    @cached_property
+    def coarse(self) -> _Differences:
+        return self._differences(self.spread)
+
+    def gradient(self, guide: Victim, points: np.ndarray) -> np.ndarray:
+        return in_batches(guide.jacobian, self.size, points, self.weights[:, None])[:, 0]
 
     def grip(self, guide: Victim) -> Grip:
         """Compare a guide's gradient with what was measured, and follow it for a few steps."""
-
-        def gradient_at(points: np.ndarray) -> np.ndarray:
-            return in_batches(guide.jacobian, self.size, points, self.weights[:, None])[:, 0]
-
-        gradient = gradient_at(self.points)
-        fine, coarse = (
-            _cosine(np.einsum("rihwc,ihwc->ri", moves, gradient, dtype=float), changes)
-            for moves, changes in zip(self.moves, self.changes, strict=True)
-        )
+        gradient = self.gradient(guide, self.points)
         ball, epsilon = self.setup.ball, self.setup.epsilon
         points, lowest = self.points, np.inf
         for step, length in enumerate(_LENGTHS[: 1 if guide.black_box else None]):
-            downhill = feasible(-(gradient_at(points) if step else gradient), points)
+            downhill = feasible(-(self.gradient(guide, points) if step else gradient), points)
             points = ball.project(
-                points + length * epsilon * ball.step(downhill), self.images, epsilon
+                points + length * ball.stride(epsilon) * ball.step(downhill), self.images, epsilon
             )
             lowest = np.minimum(lowest, self._margins(points[None])[0])
         gain = self.by_chance.mean(axis=0) - lowest
         useful = gradient.any(axis=PIXELS) & (gain > 2.5 * self.by_chance.std(axis=0))
-        return Grip(fine, coarse, gain, useful, gradient)
+        return Grip(self.fine.match(gradient), self.coarse.match(gradient), gain, useful, gradient)
 
     def misses_values(self, gradient: np.ndarray, *, random: bool) -> bool:
         """Say whether the values whose gradient is zero matter all the same, on most images.
@@ -131,14 +137,20 @@ class Landscape:
         """
         if not (gradient == 0).any():
             return False
-        moves = self.moves[random] * (gradient == 0) / 2  # noise would drown the fine moves
+        tried = (self.coarse if random else self.fine).moves  # noise would drown the fine ones
+        moves = tried * (gradient == 0) / 2
         changes = self._margins(np.clip(self.points + moves, 0, 1))
         noise = self._margins(self.points + 0 * moves[: None if random else 1])
         effect = np.sqrt(np.square(changes - noise.mean(axis=0)).mean(axis=0))
         # Random signs add up as the square root of their number, and chosen ones as that number.
         missed = effect * np.sqrt((gradient == 0).sum(axis=PIXELS))
-        seen = np.abs(self.moves[random][0] / 2 * gradient).sum(axis=PIXELS)
+        seen = np.abs(tried[0] / 2 * gradient).sum(axis=PIXELS)
         return bool(np.mean((effect > 2 * noise.std(axis=0)) & (missed > 0.03 * seen)) > 0.9)
+
+    def _differences(self, length: float) -> _Differences:
+        move = np.float32(length) * self.signs
+        ahead, behind = np.clip(self.points + move, 0, 1), np.clip(self.points - move, 0, 1)
+        return _Differences(ahead - behind, self._margins(ahead) - self._margins(behind))
 
     def _margins(self, sets: np.ndarray) -> np.ndarray:
         logits = np.array([in_batches(self.scorer.logits, self.size, images) for images in sets])

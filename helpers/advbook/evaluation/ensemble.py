@@ -1,6 +1,5 @@
-"""The one loop: attack the images that still stand, project, judge, and keep the worst case."""
+"""The one loop: attack the images that still stand, judge, and keep the worst case."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from advbook import models
-from advbook.attacks.losses import evasion_margin, success_margin
-from advbook.detectors.threshold import excess_over_threshold
-from advbook.evaluation import checks
+from advbook.attacks.norms import within
+from advbook.batching import fitting_batch
+from advbook.evaluation import sequels
 from advbook.evaluation.evidence import gripped
 from advbook.evaluation.guides import Guides
+from advbook.evaluation.judge import Judge, Worst
 from advbook.evaluation.protocol import Setup
-from advbook.evaluation.stages import Attack, Stage, Stages
+from advbook.evaluation.stages import Attack, Stage, Stages, opening, usual_names
 from advbook.inputs import as_labels
 from advbook.victims.defence import Detector
 from advbook.victims.victim import Victim
@@ -31,31 +31,20 @@ class Fates(NamedTuple):
     broken_by: np.ndarray  # 0 for no attack, the attack's place from 1, or STANDING
     late: np.ndarray  # it fell in the last round that there was effort for
     gripped: np.ndarray  # it fell, or the attacks were shown to work on it
+    distance: np.ndarray  # the size of the smallest perturbation that won, or infinity
+    eight_bit: np.ndarray  # an attack broke it, and its example is in whole levels of 255
 
-
-class _Worst:
-    """Each image's worst case so far, within one budget."""
-
-    def __init__(self, images: np.ndarray, labels: np.ndarray, setup: Setup) -> None:
-        self.images, self.labels, self.setup = images, labels, setup
-        self.examples = images.copy()
-        self.errors = np.full(len(images), -np.inf)  # the share of draws that the attacker wins
-        self.nearness = np.full(len(images), -np.inf)  # how near the scores say it is to winning
-        self.fooled = np.zeros(len(images), bool)  # some example was misclassified, flagged or not
-        self.author = np.full(len(images), "clean", object)  # the attack that made the example
-
-    def nearest(self, rounds_done: int, just_broken: int) -> np.ndarray:
-        """Return the standing images nearest to falling: a quarter, then an eighth, and so on."""
-        standing = np.flatnonzero(self.errors < 0.5)
-        share = len(standing) // 2 ** (rounds_done + 1)
-        count = max(share, 24 // rounds_done, 8, 4 * just_broken)
-        return np.sort(standing[np.argsort(-self.nearness[standing], kind="stable")[:count]])
+    def withstood(self, budgets: list[float]) -> np.ndarray:
+        """Return how many of the budgets each image withstands."""
+        attacked = [~within(self.distance, budget) for budget in budgets if budget]
+        return (self.broken_by != 0) * (np.sum(attacked, axis=0) + budgets.count(0)).astype(int)
 
 
 class Ensemble:
     """The attacks of `audit`, fitted to a model once so that they can run on batch after batch.
 
-    The first of `images` serve to probe the model, and to train the copy for transfer.
+    The first of `images` serve to probe the model, and to train the copy for transfer. Probing
+    waits until an image withstands the opening attack, since only survivors need evidence.
     """
 
     def __init__(
@@ -69,25 +58,44 @@ class Ensemble:
         extra_attacks: Mapping[str, Attack] | None = None,
         source: models.Classifier | None = None,
     ) -> None:
-        self.setup, self.detector = setup, detector
+        self.model, self.first, self.setup = model, images[:300], setup
+        self.extra_attacks, self.source = extra_attacks or {}, source
         self.victim = Victim(model, images, setup.batch_size)  # afresh: an old trace may be stale
         as_labels(labels, len(images), self.victim.classes or None)
-        self.guides = Guides(self.victim, images, setup, int(labels.max()) + 1)
-        self.stages = Stages(
-            model, self.guides, images[:300], detector, extra_attacks or {}, source
-        )
-        self.random = self.guides.random
-        if detector is not None:
-            self.random |= checks.is_random(self._excess, images[:8])
+        self.classes = int(labels.max()) + 1
+        self.judge = Judge(self.victim, detector, images, setup)
+        self.random = self.judge.random
+        has_gradient = self.victim.classes and not self.victim.black_box
+        self.opens = bool(has_gradient and not self.random and detector is None)
+        self._stages: Stages | None = None
+
+    def probe(self) -> Stages:
+        """Return the attacks that suit the model. The first call finds them out."""
+        if self._stages is None:
+            random, detector = self.judge.model_is_random, self.judge.detector
+            guides = Guides(self.victim, self.first, self.setup, self.classes, random=random)
+            self._stages = Stages(
+                self.model, guides, self.first, detector, self.extra_attacks, self.source
+            )
+        return self._stages
+
+    @property
+    def probed(self) -> bool:
+        return self._stages is not None
 
     def attacks(self, attempts: Mapping[str, np.ndarray] | None = None) -> list[str]:
-        """Return the names of the attacks, in order."""
-        stages = self.stages.of_round(self.setup, 0) if self.setup.epsilon else []
-        own = list(dict.fromkeys(stage.name for stage in stages))
-        given = [*(attempts or {}), *self.stages.extra_attacks]
-        taken = [s.name for s in stages if s.name in self.stages.extra_attacks]
-        names = ["clean", *(attempts or {}), *own]
-        if len(set(names)) < len(names) or len(set(taken)) < len(taken):
+        """Return the names of the attacks, in order. Probing may add to them."""
+        if not self.setup.epsilon:
+            return list(attempts or {})
+        own = usual_names(self.setup, self.source is not None, self.extra_attacks)
+        if self.probed:
+            own = [stage.name for stage in self.probe().of_round(self.setup, 0)]
+        first = [opening(self.victim, self.setup).name] if self.opens else []
+        last = [sequels.FMN] if self.setup.curve else []
+        ours = [*first, *own[:-1], *last, own[-1]]
+        given = [*(attempts or {}), *self.extra_attacks]
+        names = ["clean", *(attempts or {}), *dict.fromkeys(ours)]
+        if len(set(names)) < len(names) or any(ours.count(name) > 1 for name in given):
             raise ValueError(f"Each attack needs a name of its own, and one of {given} is taken.")
         return names[1:]
 
@@ -96,126 +104,145 @@ class Ensemble:
         images: np.ndarray,
         labels: np.ndarray,
         attempts: Mapping[str, np.ndarray] | None = None,
-    ) -> tuple[np.ndarray, Fates]:
-        """Return each image's worst example and its fate. `attempts` are judged first.
+    ) -> tuple[Worst, Fates]:
+        """Return each image's worst case and its fate. `attempts` are judged first.
 
         After a round on all images, those nearest to falling get as much effort again, and so on,
         until a round breaks none.
         """
-        names = ["clean", *self.attacks(attempts)]
-        worst = self._start(images, labels, self.setup)
+        self.attacks(attempts)  # refuses a name that is taken, before any work
+        worst = Worst(self.judge, images, labels, self.setup)
+        if not self.opens and self.setup.epsilon:
+            worst.score_with(self.probe().guides.scorer)
         for name, examples in (attempts or {}).items():
-            rows = np.flatnonzero(worst.errors < 1)
-            self._judge(worst, rows, examples[rows], name)
+            worst.offer(rows := worst.open, examples[rows], name)
 
-        late = np.zeros(len(images), bool)
+        contest, distances = _Contest(self, worst), np.full(len(images), np.inf)
+        late, eight_bit = np.zeros((2, len(images)), bool)
         if self.setup.epsilon:
-            self._round(worst, np.arange(len(images)), 0)
-            for number in range(1, self.setup.effort.rounds):
-                before = worst.errors.copy()
-                self._round(worst, worst.nearest(number, late.sum()), number)
-                late = worst.errors - before >= 0.5
-                if not late.any():
-                    break
-        return worst.examples, self._fates(worst, names, late)
+            contest.first_round()
+            if self.setup.curve:
+                distances = self._curve(worst)
+            late = contest.later_rounds()
+            eight_bit = sequels.to_8_bits(worst, self._guide())
 
-    def withstands(self, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
-        """Say which images stand after one round at another budget."""
-        worst = self._start(images, labels, replace(self.setup, epsilon=epsilon))
-        self._round(worst, np.arange(len(images)), 0)
-        return worst.errors < 0.5
-
-    def _start(self, images: np.ndarray, labels: np.ndarray, setup: Setup) -> _Worst:
-        worst = _Worst(images, labels, setup)
-        self._judge(worst, np.arange(len(images)), images, "clean")
-        return worst
-
-    def _round(self, worst: _Worst, rows: np.ndarray, number: int) -> None:
-        for stage in self.stages.of_round(worst.setup, number):
-            rows = rows[worst.errors[rows] < 1]
-            todo = rows[worst.fooled[rows]] if stage.hides else rows
-            if todo.size:
-                found = _attempt(
-                    stage, worst.images[todo], worst.labels[todo], worst.examples[todo]
-                )
-                self._judge(worst, todo, found, stage.name)
-
-    def _judge(self, worst: _Worst, rows: np.ndarray, found: np.ndarray, author: str) -> None:
-        """Force examples into the budget, show them to the model, and keep those that are worse."""
-        if not rows.size:
-            return
-        found = worst.setup.ball.project(found, worst.images[rows], worst.setup.epsilon)
-        truth = worst.labels[rows]
-        wrong, rejected = self._outcomes(found, truth)
-        errors = (wrong & ~rejected).mean(axis=0)
-        logits = checks.in_batches(self.guides.scorer.logits, self.guides.size, found)
-        nearness = success_margin(logits, truth, False)
-        if self.detector is not None:
-            nearness = evasion_margin(nearness, self._excess(found))
-
-        tied = errors == worst.errors[rows]
-        worse = np.where(tied, nearness > worst.nearness[rows], errors > worst.errors[rows])
-        worst.fooled[rows] |= wrong.any(axis=0)
-        worst.author[rows[worse & (worst.errors[rows] < 0.5)]] = author
-        worst.examples[rows[worse]] = found[worse]
-        worst.errors[rows[worse]] = errors[worse]
-        worst.nearness[rows[worse]] = nearness[worse]
-
-    def _outcomes(self, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Ask the untouched model and detector. Say by draw what is wrong, and what rejected."""
-        draws = max(3 * self.setup.effort.draws, 10) if self.random else 1
-        answers = np.array(
-            [self.victim.predict(images, self.setup.batch_size) for _ in range(draws)]
-        )
-        rejected = answers < 0
-        if self.detector is not None:
-            rejected |= np.array([self._excess(images) > 0 for _ in range(draws)])
-        return answers != labels, rejected
-
-    def _excess(self, images: np.ndarray) -> np.ndarray:
-        assert self.detector is not None
-        detector, size = self.detector, self.setup.fitting_batch(images)
-        return checks.in_batches(lambda batch: excess_over_threshold(detector, batch), size, images)
-
-    def _fates(self, worst: _Worst, names: list[str], late: np.ndarray) -> Fates:
-        images, labels = worst.images, worst.labels
-        wrong, rejected = self._outcomes(images, labels)
-        clean = (~wrong & ~rejected).mean(axis=0)
         holds = worst.errors[None] == 0
         if self.random:  # on fresh draws, since the examples were chosen for their luck too
-            wrong, rejected = self._outcomes(worst.examples, labels)
-            holds = ~wrong | rejected
-        robust = holds.mean(axis=0)
-
-        stands, has_grip = robust >= 0.5, np.ones(len(images), bool)
-        if stands.any() and self.setup.epsilon:
-            caught = worst.examples[stands], worst.fooled[stands]
-            has_grip[stands] = gripped(
-                self.stages, self.setup, images[stands], labels[stands], *caught
-            )
+            outcomes = self.judge.ask(worst.examples, labels)
+            holds = ~outcomes.wrong | outcomes.rejected
+        robust, names = holds.mean(axis=0), ["clean", *self.attacks(attempts)]
+        stands = robust >= 0.5
         broken_by = np.where(stands, STANDING, [names.index(author) for author in worst.author])
-        return Fates(clean, robust, holds[:10].all(axis=0), broken_by, late, has_grip)
-
-
-def _attempt(
-    stage: Stage, images: np.ndarray, labels: np.ndarray, starts: np.ndarray
-) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The gradient was zero")  # the evidence covers that
-        found = stage.run(images, labels, **({"starts": starts} if stage.resumes else {}))
-    return as_examples(stage.name, found, images)
-
-
-def as_examples(name: str, found: object, images: np.ndarray) -> np.ndarray:
-    """Check that an attack made one example for each image."""
-    examples = np.asarray(found)
-    if (
-        examples.shape != images.shape
-        or examples.dtype.kind != "f"
-        or not np.isfinite(examples).all()
-    ):
-        raise ValueError(
-            f"The attack {name!r} must give finite floats of shape {images.shape}, not "
-            f"{examples.dtype} of shape {examples.shape}."
+        sizes = self.setup.ball.size(worst.examples - images)
+        distances[stands & within(distances, self.setup.epsilon)] = np.inf  # a lucky draw
+        return worst, Fates(
+            clean=(~worst.clean.wrong & ~worst.clean.rejected).mean(axis=0),
+            robust=robust,
+            worst_of_10=holds[:10].all(axis=0),
+            broken_by=broken_by,
+            late=late,
+            gripped=~stands | contest.gripped(stands),
+            distance=np.select([stands, broken_by > 0], [distances, np.minimum(distances, sizes)]),
+            eight_bit=eight_bit & (broken_by > 0),
         )
-    return examples.astype(np.float32)
+
+    def _guide(self) -> Victim | None:
+        """Return the best gradient that there is, if any."""
+        if not self.probed:
+            return self.victim
+        return next(reversed(self.probe().guides.gradients.values()), None)
+
+    def _curve(self, worst: Worst) -> np.ndarray:
+        """Return the smallest perturbations. FMN alone will do only where a gradient is trusted."""
+        distances = sequels.smallest_perturbations(worst, self._guide())
+        if not self.probed or self.probe().trusted:
+            return distances
+        epsilon = self.setup.epsilon
+        for budget in sorted({*self.setup.budgets} - {0, epsilon}, reverse=True):
+            undecided = (worst.errors < 0.5) == (budget > epsilon)
+            rows = np.flatnonzero(undecided & ~within(distances, budget))
+            if rows.size:
+                setup = replace(self.setup, epsilon=budget)
+                other = Worst(self.judge, worst.images[rows], worst.labels[rows], setup)
+                _Contest(self, other).first_round()
+                distances[rows[other.errors >= 0.5]] = budget
+        return distances
+
+
+class _Contest:
+    """The rounds of an ensemble on some images, at one budget."""
+
+    def __init__(self, ensemble: Ensemble, worst: Worst) -> None:
+        self.ensemble, self.worst, self.setup = ensemble, worst, worst.setup
+        self.taken_over: set[str] = set()  # the checks that found what the gradients had missed
+        self.grip = np.full(len(worst.images), np.nan)
+        self.handful = max(fitting_batch(worst.images) // 6, 2)  # 21 if they are small
+
+    def first_round(self) -> None:
+        worst = self.worst
+        if self.ensemble.opens:
+            self._attack(opening(self.ensemble.victim, self.setup), worst.open)
+        if worst.open.size:
+            worst.score_with(self.ensemble.probe().guides.scorer)
+            for stage in self.ensemble.probe().of_round(self.setup, 0):
+                if stage.trial:
+                    self._check(stage, stage.trial)
+                else:
+                    self._attack(stage, worst.open)
+
+    def later_rounds(self) -> np.ndarray:
+        """Attack the nearest quarter, then eighth, and so on. Say which fell in the last round."""
+        worst = self.worst
+        late = np.zeros(len(worst.images), bool)
+        for number in range(1, self.setup.effort.rounds):
+            before, standing = worst.errors.copy(), worst.nearest_first()
+            fewest = max(self.handful // min(number, 3), 4 * late.sum(), 1)
+            rows = np.sort(standing[: max(len(standing) // 2 ** (number + 1), fewest)])
+            for stage in self.ensemble.probe().of_round(self.setup, number) if rows.size else []:
+                if not stage.trial or stage.name in self.taken_over:
+                    self._attack(stage, rows)
+            late = worst.errors - before >= 0.5
+            if not late.any():
+                break
+        return late
+
+    def gripped(self, asked: np.ndarray) -> np.ndarray:
+        """Say on which images the attacks have a grip. Only those `asked` are looked at."""
+        worst, rows = self.worst, np.flatnonzero(asked & np.isnan(self.grip))
+        if rows.size and self.setup.epsilon:
+            given = worst.images[rows], worst.labels[rows], worst.examples[rows], worst.fooled[rows]
+            self.grip[rows] = gripped(self.ensemble.probe(), self.setup, *given)
+        return self.grip != 0
+
+    def _check(self, stage: Stage, trial: Stage) -> None:
+        """Try an attack on a share of the survivors. While it finds more, give it ever more."""
+        worst, rng = self.worst, np.random.default_rng(self.setup.seed)
+        order, has_grip = worst.nearest_first(), self.gripped(worst.errors < 0.5)
+        count = max(round(self.setup.effort.checked * len(order)), self.handful)
+        nearest, others = order[: count // 2], rng.permutation(order[count // 2 :])
+        share = np.concatenate([order[~has_grip[order]], nearest, others[: count - len(nearest)]])
+        if not self._finds_more(trial, np.unique(share)):
+            return
+        self.taken_over.add(stage.name)
+        order = np.concatenate([share, order])
+        order = order[np.sort(np.unique(order, return_index=True)[1])]
+        count = len(np.unique(share))
+        while self._finds_more(stage, order[: (count := 4 * count)]):
+            order = order[count:]
+
+    def _finds_more(self, stage: Stage, rows: np.ndarray) -> bool:
+        """Say whether an attack breaks an image, or comes far nearer on a quarter of them."""
+        worst = self.worst
+        rows = rows[worst.errors[rows] < 1]
+        before = worst.nearness[rows]
+        self._attack(stage, rows)
+        gain = worst.nearness[rows] - before
+        nearer = (gain > -before / 2) & (gain > (before - worst.clean_nearness[rows]) / 10)
+        return bool(worst.errors[rows].any() or nearer.sum() > len(rows) / 4)
+
+    def _attack(self, stage: Stage, rows: np.ndarray) -> None:
+        worst = self.worst
+        rows = rows[(worst.errors[rows] < 1) & (worst.fooled[rows] | (not stage.hides))]
+        if rows.size:
+            found = stage.attempt(worst.images[rows], worst.labels[rows], worst.examples[rows])
+            worst.offer(rows, found, stage.name)

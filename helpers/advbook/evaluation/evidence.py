@@ -1,16 +1,16 @@
 """An image that stands counts only if the attacks are shown to work on it."""
 
-import warnings
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from advbook import attacks
+from advbook.attacks.common import without_gradient_warning
+from advbook.batching import in_batches
 from advbook.evaluation import checks
 from advbook.evaluation.guides import EXACT
 from advbook.evaluation.protocol import Setup
-from advbook.evaluation.stages import Stages
+from advbook.evaluation.stages import Stages, short_attack
 from advbook.victims.averaged import MeanVictim
 from advbook.victims.numpy_function import MOST_CELLS
 from advbook.victims.victim import Victim
@@ -41,7 +41,7 @@ def gripped(
             rows = rows[_matches(guide, guides.scorer, images[rows], afresh, guides.size)]
             held[rows] = _falls(guide, images[rows], labels[rows], setup, guides.size)
 
-    if not guides.sighted and images[0].size <= MOST_CELLS:
+    if not guides.sighted and not setup.ball.sparse and images[0].size <= MOST_CELLS:
         surveyor = stages.surveyor(setup)
         for row in np.flatnonzero(~held):
             held[row] = min(surveyor.flatness(images[row], labels[row]), default=0) >= _FLAT
@@ -63,10 +63,14 @@ def _matches(
     """
 
     def check(batch: np.ndarray) -> np.ndarray:
-        grip = checks.Landscape(scorer, batch, setup, size).grip(guide)
-        return (grip.agreement >= EXACT) | (grip.useful & (not guide.black_box))
+        landscape = checks.Landscape(scorer, batch, setup, size)
+        matches = landscape.fine.match(landscape.gradient(guide, landscape.points)) >= EXACT
+        if not matches.all():
+            grip = checks.Landscape(scorer, batch[~matches], setup, size).grip(guide)
+            matches[~matches] = (grip.agreement >= EXACT) | (grip.useful & (not guide.black_box))
+        return matches
 
-    return checks.in_batches(check, size, images)
+    return in_batches(check, size, images)
 
 
 def _falls(
@@ -75,12 +79,11 @@ def _falls(
     """Say which images a guide breaks with a budget that can turn any image into mid-grey."""
     if not len(images):
         return np.zeros(0, bool)
-    grey = 0.5 / setup.ball.spread(1, images.shape[1:])
-    budget = min(max(2 * setup.epsilon, grey), 2 * grey)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
+    grey, whole = setup.ball.size(np.multiply.outer([0.5, 1], np.ones(images.shape[1:])))
+    budget = float(min(max(2 * setup.epsilon, grey), whole))
+    with without_gradient_warning():
         steps = 3 if guide.black_box else 30
-        found = attacks.apgd(
-            guide, images, labels, epsilon=budget, norm=setup.norm, steps=steps, batch_size=size
+        found = short_attack(setup)(
+            guide, images, labels, epsilon=budget, steps=steps, batch_size=size
         )
-    return checks.in_batches(guide.logits, size, found).argmax(axis=1) != labels
+    return in_batches(guide.logits, size, found).argmax(axis=1) != labels

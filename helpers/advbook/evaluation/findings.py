@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from advbook.attacks.norms import NORMS
 from advbook.evaluation import protocol
 from advbook.evaluation.ensemble import STANDING, Fates
 from advbook.evaluation.intervals import Estimate, mean_rate, rate, share
@@ -25,11 +26,12 @@ class Findings:
 
     Attributes:
         settings: Every setting, with the SHA-256 of the model and of the images.
-        budgets: 0 and `epsilon`. A job adds a quarter, half and twice `epsilon`.
+        budgets: 0 and `epsilon`. A curve, as every job has, adds a quarter, half and twice it.
         images: For each image its "name", "label", clean "answer", the number of `budgets` that it
             "withstood", and what it was "broken_by" at `epsilon`: an attack, "clean" or None. Also
             the shares of draws in which it holds when "clean" and when attacked ("robust"), and
-            whether it holds in the "worst_of_10".
+            whether it holds in the "worst_of_10". Last, the "distance" of its nearest example or
+            None, and whether an example at `epsilon` works as an "eight_bit" file.
         conclusive: Whether the attacks were shown to work. None in a file from before 0.6.0.
         notes: What the audit met and dealt with.
     """
@@ -87,6 +89,13 @@ class Findings:
         }
 
     @property
+    def examples(self) -> dict[str, int | None]:
+        """How many images the attacks broke, and how many with an 8-bit file, if that is known."""
+        files = [image.get("eight_bit") for image in self.images]
+        real = sum(count for count, _ in self.added.values())
+        return {"real_valued": real, "eight_bit": None if None in files else files.count(True)}
+
+    @property
     def passed(self) -> bool:
         """Whether the robust accuracy reaches `min_robust_accuracy`, in a conclusive audit."""
         reached = self.robust.value >= self.settings["min_robust_accuracy"]
@@ -96,7 +105,7 @@ class Findings:
     def verdict(self) -> str:
         """The result, in a sentence. If it is inconclusive, that and what to try come first."""
         settings, least = self.settings, self.settings["min_robust_accuracy"]
-        norm = {"linf": "L-infinity", "l2": "L2"}[settings["norm"]]
+        norm = NORMS[settings["norm"]].title
         gate = f", which {'meets' if self.passed else 'misses'} the required {least:.1%}"
         doubt = ""
         if self.conclusive is False:
@@ -126,6 +135,7 @@ class Findings:
                 for label, (clean, robust) in self.by_class.items()
             ],
             "added": {name: count for name, (count, _) in self.added.items()},
+            "examples": self.examples,
         }
         header = {"kind": "audit", "format_version": FORMAT_VERSION, "summary": summary}
         with replacing(path) as partial:
@@ -152,11 +162,12 @@ def image_records(
     names: list[str],
     labels: np.ndarray,
     answers: np.ndarray,
-    withstood: np.ndarray,
+    budgets: list[float],
     attacks: list[str],
     fates: Fates,
 ) -> list[dict[str, Any]]:
     """Return the `images` of findings."""
+    withstood = fates.withstood(budgets)
     authors = {STANDING: None} | dict(enumerate(["clean", *attacks]))
     return [
         {
@@ -168,6 +179,8 @@ def image_records(
             "clean": float(fates.clean[row]),
             "robust": float(fates.robust[row]),
             "worst_of_10": bool(fates.worst_of_10[row]),
+            "distance": float(fates.distance[row]) if np.isfinite(fates.distance[row]) else None,
+            "eight_bit": bool(fates.eight_bit[row]),
         }
         for row, name in enumerate(names)
     ]

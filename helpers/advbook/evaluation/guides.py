@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from advbook.attacks.norms import PIXELS, unit
+from advbook.batching import fitting_batch
 from advbook.evaluation import checks
 from advbook.evaluation.inside import Inside
 from advbook.evaluation.protocol import Setup
@@ -18,7 +19,7 @@ from advbook.victims.victim import Victim
 from advbook.victims.walk import Plan
 
 EXACT = 0.9  # the correlation with finite differences from which a gradient is the model's own
-_PROBED = 32  # images
+_PROBED = 32  # images, or fewer if they are large
 _UNDERFLOW = 87  # with a margin of this many logits, every other probability is 0 in float32
 
 
@@ -37,13 +38,15 @@ class Guides:
         doubts: What it does that was not.
     """
 
-    def __init__(self, victim: Victim, images: np.ndarray, setup: Setup, classes: int = 2) -> None:
-        self.victim, self.setup, self.images = victim, setup, images[:_PROBED]
+    def __init__(
+        self, victim: Victim, images: np.ndarray, setup: Setup, classes: int, *, random: bool
+    ) -> None:
+        self.victim, self.setup, self.random = victim, setup, random
+        self.images = images[: min(max(fitting_batch(images), 8), _PROBED)]
         self.notes: list[str] = []
         self.doubts: list[str] = []
         self.size = setup.fitting_batch(images)
         batch = self.images[: self.size]
-        self.random = checks.is_random(victim.view.answers, batch)
         self.draws = setup.effort.draws if self.random else 1
 
         self.rejects = not victim.classes and bool((victim.predict(self.images) < 0).any())
@@ -57,7 +60,7 @@ class Guides:
         self.one_draw = self.inner or (victim if victim.classes else self._one_hot(classes))
         self.scorer = self._averaged(self.one_draw)
         self.gradients: dict[str, Victim] = {}
-        self.exact = self.sighted = False
+        self.exact = self.sighted = self.defended = False
         self.bypass: Bypass | None = None
 
         self._note_outputs(batch)
@@ -72,6 +75,12 @@ class Guides:
                 "image has no one answer to attack. Run it in inference mode, without statistics "
                 "of the batch."
             )
+
+    @property
+    def trusted(self) -> bool:
+        """Whether a gradient is the model's own, and nothing is known that could hide from it."""
+        suspect = self.random or self.rejects or self.defended or self.doubts
+        return self.exact and self.sighted and not suspect
 
     @cached_property
     def estimate(self) -> Victim:
@@ -142,6 +151,7 @@ class Guides:
     def _ask_defences(self, batch: np.ndarray) -> None:
         """Take the stand-ins and the bypass that a defence offers, from inside any wrapper."""
         defences = defences_in(self.victim.view, batch)
+        self.defended = bool(defences)
         for defence, is_whole in defences.items():
             if is_whole:
                 self.bypass = defence.bypass()

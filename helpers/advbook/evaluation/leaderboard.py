@@ -116,4 +116,4 @@ def _threat(norm: str, epsilon: float) -> str:
     """Name a budget, in levels of 255 if it is whole in those and not short as a decimal."""
     in_levels = math.isclose(255 * epsilon, round(255 * epsilon)) and round(epsilon, 2) != epsilon
     size = f"{255 * epsilon:.0f}/255" if in_levels else f"{epsilon:g}"
-    return f"{'L∞' if norm == 'linf' else 'L2'} {size}"
+    return f"{'L∞' if norm == 'linf' else norm.upper()} {size}"

@@ -1,6 +1,6 @@
 """What an audit found."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,8 @@ class Report:
     """The result of `audit`. Print it for a summary.
 
     Attributes:
-        adversarial_images: Each image's worst case, within the budget.
+        adversarial_images: Each image's worst case, within the budget. Those of `eight_bit` are in
+            whole levels of 255, so a PNG file keeps them.
         random: The model or its detector gives different answers from call to call.
     """
 
@@ -109,6 +110,21 @@ class Report:
         return {name: int(np.sum(broken_by == n)) for n, name in enumerate(self.attacks, 1)}
 
     @property
+    def eight_bit(self) -> np.ndarray:
+        """Which images an attack broke with an example that also works as an 8-bit file."""
+        return self.fates.eight_bit
+
+    @property
+    def distances(self) -> np.ndarray:
+        """The size of each image's smallest perturbation that won, or infinity if none did."""
+        return self.fates.distance
+
+    @property
+    def curve(self) -> dict[float, Estimate]:
+        """Accuracy by budget. Only the figure at `epsilon` has been through all the checks."""
+        return dict(zip(self.setup.budgets, self.findings.curve, strict=True))
+
+    @property
     def gallery(self) -> list[tuple[int, np.ndarray, np.ndarray, int]]:
         """The first images that were broken: their row, image, example and the answer to that."""
         return [
@@ -120,19 +136,19 @@ class Report:
     def findings(self) -> Findings:
         """The report as plain data, without the images."""
         settings = {"model_path": self.model_name, "epsilon": self.epsilon, "norm": self.norm}
-        effort = {name: int(count) for name, count in asdict(self.setup.effort).items()}
+        effort = {"effort": self.setup.effort.name}
+        effort |= {name: getattr(self.setup.effort, name) for name in protocol.SETTINGS}
         classes = max(self.labels.max(), self.answers.max(), self.adversarial_answers.max()) + 1
         names = [f"images[{row}]" for row in range(len(self.labels))]
-        withstood = np.where(self.survivors, 2, self.standing["clean"])
         return Findings(
             settings=settings | effort | {"min_robust_accuracy": 0.0, "seed": int(self.setup.seed)},
             versions=versions(),
             class_names=[str(label) for label in range(classes)],
-            budgets=[0.0, self.epsilon],
+            budgets=self.setup.budgets,
             attacks=self.attacks,
             warnings=self.warnings,
             images=image_records(
-                names, self.labels, self.answers, withstood, self.attacks, self.fates
+                names, self.labels, self.answers, self.setup.budgets, self.attacks, self.fates
             ),
             conclusive=self.conclusive,
             notes=self.notes,
@@ -143,13 +159,18 @@ class Report:
         self.findings.save(path)
 
     def __repr__(self) -> str:
+        examples = sum(self.added.values())
         lines = [
             f"{self.clean.count:,} images, {self.norm} budget {self.epsilon:g}",
+            f"Protocol:        version {protocol.VERSION}, {self.setup.effort}",
             f"Clean accuracy:  {self.clean}",
             f"Robust accuracy: {self.robust}" + ("" if self.conclusive else " at most"),
             *([f"Worst of 10:     {self.worst_of_10}"] if self.random else []),
             *(f"  {name} broke {count}" for name, count in self.added.items()),
+            f"Of the {examples} examples, {self.eight_bit.sum()} work as 8-bit files",
         ]
+        if self.setup.curve:
+            lines += [f"  At budget {budget:.4g}: {left}" for budget, left in self.curve.items()]
         warnings = [f"Warning: {warning}" for warning in self.warnings]
         if self.conclusive:
             lines += ["Verdict: conclusive", *warnings]

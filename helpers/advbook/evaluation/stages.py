@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,16 +12,17 @@ import numpy as np
 from advbook import attacks, models
 from advbook.attacks._evade import as_alarm
 from advbook.attacks.boundary_normal import Surveyor
+from advbook.attacks.common import without_gradient_warning
 from advbook.attacks.losses import ranked_targets
-from advbook.evaluation.checks import in_batches
+from advbook.batching import in_batches
 from advbook.evaluation.guides import Guides
-from advbook.evaluation.protocol import Effort, Setup
+from advbook.evaluation.protocol import Setup
 from advbook.victims.defence import Detector
 from advbook.victims.victim import Victim
 
 Attack = Callable[..., Any]  # called like `attacks.pgd`
 _TITLES = {"ce": "CE", "hinge": "hinge", "dlr": "DLR"}
-_WEIGHED = 100  # wrong classes whose gradients are read, to find those that rise steeply
+_WEIGHED = 100  # wrong classes whose slopes DeepFool compares
 _FEWEST_STEPS = 20  # in a round that is to confirm the first
 
 
@@ -32,6 +33,57 @@ class Stage(NamedTuple):
     run: Callable[..., np.ndarray]
     resumes: bool = False  # it also takes `starts`, each image's best example so far
     hides: bool = False  # it is only worth running where the classifier has been fooled
+    trial: "Stage | None" = None  # it runs only if this cheaper form finds something
+
+    def attempt(self, images: np.ndarray, labels: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        with without_gradient_warning():
+            found = self.run(images, labels, **({"starts": starts} if self.resumes else {}))
+        return as_examples(self.name, found, images)
+
+
+def as_examples(name: str, found: object, images: np.ndarray) -> np.ndarray:
+    """Check that an attack made one example for each image."""
+    examples = np.asarray(found)
+    if (
+        examples.shape != images.shape
+        or examples.dtype.kind != "f"
+        or not np.isfinite(examples).all()
+    ):
+        raise ValueError(
+            f"The attack {name!r} must give finite floats of shape {images.shape}, not "
+            f"{examples.dtype} of shape {examples.shape}."
+        )
+    return examples.astype(np.float32)
+
+
+def short_attack(setup: Setup) -> Attack:
+    """Return a cheap gradient attack for the norm: APGD, or a race with one target."""
+    if setup.ball.sparse:
+        return partial(attacks.race, norm=setup.norm, candidates=1)
+    return partial(attacks.apgd, norm=setup.norm)
+
+
+def opening(victim: Victim, setup: Setup) -> Stage:
+    """Return a short attack with the model's own gradient. It is all that a weak model needs."""
+    run = partial(
+        short_attack(setup),
+        victim,
+        epsilon=setup.epsilon,
+        steps=10,
+        seed=setup.seed,
+        batch_size=setup.batch_size,
+    )
+    return Stage("race" if setup.ball.sparse else "APGD-CE", run)
+
+
+def usual_names(setup: Setup, has_source: bool, extra: Iterable[str]) -> list[str]:
+    """Return the names of the stages for a plain classifier, without probing one."""
+    checks = [] if setup.ball.sparse else ["APGD-DLR"]
+    return ["race", *checks, *extra, *(["transfer"] if has_source else []), _search_name(setup)]
+
+
+def _search_name(setup: Setup) -> str:
+    return "Sparse-RS" if setup.ball.sparse else "Square"
 
 
 @dataclass(frozen=True)
@@ -52,7 +104,7 @@ class Stages:
             steps = factor * max(effort.steps, _FEWEST_STEPS)
             effort = replace(effort, steps=steps, queries=factor * effort.queries)
             setup = replace(setup, effort=effort, seed=setup.seed + 1000 * number)
-        stages = [*self._with_gradients(setup), *self._with_queries(setup, first=not number)]
+        stages = [*self._with_gradients(setup, number), *self._with_queries(setup, number)]
         if self.alarm:
             best = next(iter(self.guides.gradients.values()), None) or self.guides.estimate
             stages += [
@@ -61,9 +113,14 @@ class Stages:
         if self._bypass:
             stages += self._evading("bypass", *self._bypass, setup)
         stages += [Stage(name, self._extra(one, setup)) for name, one in self.extra_attacks.items()]
-        if not number:
+        if not number and (self.source is not None or not self.trusted):
             stages.append(Stage("transfer", partial(self._transfer, setup)))
-        return [*stages, self._square(setup, resumes=number > 0)]
+        return [*stages, self._random_search(setup, resumes=number > 0)]
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the race may stand for all the attacks, which then only check on it."""
+        return self.guides.trusted and self.detector is None
 
     @cached_property
     def alarm(self) -> Victim | None:
@@ -94,38 +151,54 @@ class Stages:
             batch_size=self.guides.size,
         )
 
-    def _with_gradients(self, setup: Setup) -> Iterator[Stage]:
-        for loss in ("ce", "hinge", "dlr") if self.guides.random else ("ce", "dlr"):
-            for suffix, guide in self.guides.gradients.items():
-                yield Stage(f"APGD-{_TITLES[loss]}{suffix}", self._apgd(guide, loss, setup))
-        for suffix, guide in self.guides.gradients.items():
-            if guide.classes - 1 > max(setup.effort.candidates, Effort.candidates):
-                yield Stage(f"APGD-DLR{suffix}", partial(self._towards_steepest, guide, setup))
+    def _with_gradients(self, setup: Setup, number: int) -> Iterator[Stage]:
+        guides = self.guides
+        if not guides.random or setup.ball.sparse:
+            for suffix, guide in guides.gradients.items():
+                yield Stage(f"race{suffix}", self._race(guide, setup, number))
+        if setup.ball.sparse:
+            return
+        losses = ("ce", "hinge", "dlr") if guides.random else ("ce", "dlr")
+        for loss in ("dlr",) if self.trusted else losses:
+            for suffix, guide in guides.gradients.items():
+                stage = Stage(f"APGD-{_TITLES[loss]}{suffix}", self._apgd(guide, loss, setup))
+                yield self._as_check(stage, candidates=1)
+        for suffix, guide in guides.gradients.items():
+            if guides.random and guide.classes - 1 > max(setup.effort.candidates, 9):
+                yield Stage(f"race{suffix}", self._race(guide, setup, number))
 
-    def _towards_steepest(
-        self, guide: Victim, setup: Setup, images: np.ndarray, labels: np.ndarray
-    ) -> np.ndarray:
-        """Of the classes too far behind to be candidates, aim at the nearest by its slope."""
-        logits, classes = (
-            in_batches(guide.logits, self.guides.size, images),
-            np.arange(guide.classes),
+    def _race(self, guide: Victim, setup: Setup, number: int) -> Attack:
+        """A later round takes fewer images, so more of those go on to the long heats."""
+        steps = setup.effort.steps
+        return partial(
+            attacks.race,
+            guide,
+            epsilon=setup.epsilon,
+            norm=setup.norm,
+            steps=max(steps // 10, 1) if guide.black_box else steps,
+            candidates=min(setup.effort.candidates, 2 if guide.black_box else guide.classes),
+            breadth=setup.effort.breadth * (2 if number else 1),
+            stop_early=not (self.guides.random or self.guides.rejects),
+            seed=setup.seed,
+            batch_size=self.guides.size,
         )
-        targets = ranked_targets(logits, labels)[:, setup.effort.candidates : _WEIGHED]
-        distances = []
-        for target in targets.T:
-            weights = (target[:, None] == classes).astype(float) - (labels[:, None] == classes)
-            slopes = in_batches(guide.jacobian, self.guides.size, images, weights[:, None])
-            lengths = np.linalg.norm(slopes.reshape(len(images), -1), setup.ball.dual, axis=1)
-            distances.append(-(weights * logits).sum(axis=1) / np.maximum(lengths, 1e-30))
-        nearest = targets[np.arange(len(images)), np.argmin(distances, axis=0)]
-        return self._apgd(guide, "dlr", setup)(images, nearest, targeted=True)
 
-    def _with_queries(self, setup: Setup, *, first: bool) -> Iterator[Stage]:
+    def _as_check(self, stage: Stage, **cheaper: int) -> Stage:
+        """Beside a trusted gradient, an attack has to show on a few images that it adds to it."""
+        if not self.trusted:
+            return stage
+        return stage._replace(trial=stage._replace(run=partial(stage.run, **cheaper)))
+
+    def _with_queries(self, setup: Setup, number: int) -> Iterator[Stage]:
         """Yield the attacks that stand in for a gradient which is missing or only rough."""
         guides = self.guides
         if guides.sighted and guides.exact:
             return
-        if first and guides.trusty_scores:
+        if setup.ball.sparse:
+            if guides.trusty_scores:
+                yield Stage("finite differences", self._race(guides.estimate, setup, number))
+            return
+        if not number and guides.trusty_scores:
             # One long step of DeepFool ends in the corner of the budget that is best for a plane.
             corner = partial(
                 attacks.deepfool,
@@ -171,7 +244,12 @@ class Stages:
             )
 
         yield Stage(name, partial(evade, method="selective"))
-        gently = partial(evade, step_size=setup.epsilon / 4, random_start=False, keep_black=True)
+        gently = partial(
+            evade,
+            step_size=setup.ball.stride(setup.epsilon) / 4,
+            random_start=False,
+            keep_black=True,
+        )
         yield Stage(name, partial(gently, method="selective"))
         yield Stage(name, partial(evade, method="joint"))
         for rank in range(min(setup.effort.candidates, guide.classes - 1)):
@@ -196,7 +274,8 @@ class Stages:
         return partial(attack, self.model, **settings)
 
     def _transfer(self, setup: Setup, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return attacks.transfer(
+        to_the_end = partial(attacks.race, steps=30, candidates=3, stop_early=False)
+        return (to_the_end if setup.ball.sparse else attacks.transfer)(
             self._copy,
             images,
             labels,
@@ -222,19 +301,25 @@ class Stages:
         )
         return copy
 
-    def _square(self, setup: Setup, *, resumes: bool) -> Stage:
+    def _random_search(self, setup: Setup, *, resumes: bool) -> Stage:
         queries = max(setup.effort.queries // self.guides.draws, 1)
+        search: Attack = attacks.sparse_rs
+        if not setup.ball.sparse:
+            first_share = 0.06 if resumes else 0.8
+            horizon = max(2 * queries, 2000)  # as in AutoAttack, squares shrink late
+            search = partial(attacks.square, first_share=first_share, horizon=horizon)
         attack = partial(
-            attacks.square,
+            search,
             self.guides.scorer,
             epsilon=setup.epsilon,
             norm=setup.norm,
             queries=queries,
-            first_share=0.06 if resumes else 0.8,
-            horizon=max(2 * queries, 2000),  # as in AutoAttack, squares shrink late
             detector=self.detector,
             stop_early=not self.guides.random,
             seed=setup.seed,
             batch_size=self.guides.size,
         )
-        return Stage("Square", attack, resumes=resumes)
+        cheaper = {"queries": max(queries // 5, min(queries, 200))}
+        if not setup.ball.sparse:
+            cheaper["horizon"] = 2000
+        return self._as_check(Stage(_search_name(setup), attack, resumes=resumes), **cheaper)

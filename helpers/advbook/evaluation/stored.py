@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from advbook import zoo
-from advbook.evaluation import protocol
 from advbook.storage import DATA, replacing
 
 FORMAT_VERSION = 2
@@ -38,7 +37,7 @@ class StoredVerdict:
     @property
     def word(self) -> str:
         """The verdict, for a table's cell."""
-        if self.protocol < protocol.VERSION:
+        if not self.protocol:
             return "not converged"
         return "conclusive" if self.conclusive else "inconclusive"
 

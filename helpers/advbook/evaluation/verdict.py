@@ -26,13 +26,16 @@ class Verdict:
 
 def reach_verdict(ensemble: Ensemble, fates: Fates) -> Verdict:
     """Weigh the evidence on all the images that an ensemble has attacked."""
-    guides, effort, count = ensemble.guides, ensemble.setup.effort, len(fates.robust)
+    effort, count = ensemble.setup.effort, len(fates.robust)
     standing, ungripped, late = (
         (fates.broken_by == STANDING).sum(),
         (~fates.gripped).sum(),
         fates.late.sum(),
     )
-    doubts, warnings, notes = list(guides.doubts), [], list(guides.notes)
+    doubts, warnings, notes = [], [], []
+    if ensemble.probed:
+        guides = ensemble.probe().guides
+        doubts, notes = list(guides.doubts), list(guides.notes)
 
     if ungripped:
         (doubts if ungripped > _UNGRIPPED * count else notes).append(
@@ -44,7 +47,7 @@ def reach_verdict(ensemble: Ensemble, fates: Fates) -> Verdict:
     if late and standing:
         (doubts if late > _LATE * count else notes).append(
             f"The attacks have not converged: the last of {effort.rounds} rounds, which doubled "
-            f"the effort, still broke {late} of {count} images. Raise steps and queries."
+            f"the effort, still broke {late} of {count} images. Raise the effort, or rounds."
         )
     if ensemble.random:
         warnings.append(
@@ -53,5 +56,5 @@ def reach_verdict(ensemble: Ensemble, fates: Fates) -> Verdict:
         )
     standard = Effort()
     if standing and (effort.steps < standard.steps or effort.queries < standard.queries):
-        notes.append(f"The attacks began with {effort}, which is less than the standard effort.")
+        notes.append(f"The protocol ({effort}) is less than the standard effort.")
     return Verdict(not doubts, doubts + warnings, notes)

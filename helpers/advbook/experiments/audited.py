@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from advbook import attacks, datasets, evaluation, models
-from advbook.evaluation.protocol import Effort
+from advbook.evaluation.protocol import SETTINGS, Effort
 from advbook.victims.defence import Detector
 
 Rows = dict[str, np.ndarray]  # by name, one outcome for each image
@@ -95,7 +95,8 @@ class Audited(ABC):
             source=defence.source,
             attempts=attempts,
             **self.budget,
-            **asdict(self.effort),
+            effort=self.effort.name,
+            **{name: getattr(self.effort, name) for name in SETTINGS},
         )
         return self.rows(defence, report, attempts, len(unaware)), report
 

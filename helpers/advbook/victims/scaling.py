@@ -6,7 +6,7 @@ from scipy import stats
 from advbook.victims.outputs import Logits
 
 _USUAL = {"0 to 255": (255.0, 0.0), "-1 to 1": (2.0, -1.0)}
-_SAMPLE = 128
+_SAMPLE, _FEW = 128, 16
 
 
 def require_unit_range(
@@ -30,6 +30,9 @@ def require_unit_range(
         if offset and not trained:
             continue
         try:
+            few = view.predict(images[:_FEW] * scale + offset, batch_size) == labels[:_FEW]
+            if np.sum(right[:_FEW] & ~few) > 2 * np.sum(few & ~right[:_FEW]) + 3:
+                continue  # it is far worse
             other = view.predict(images * scale + offset, batch_size) == labels
         except Exception:  # it refuses such pixels, so they are not what it wants
             continue

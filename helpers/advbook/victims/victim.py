@@ -15,10 +15,12 @@ from advbook.victims.adapter import Classifier, Function, KerasAdapter
 from advbook.victims.bridge import BridgedAdapter
 from advbook.victims.numpy_function import NumPyAdapter
 from advbook.victims.outputs import Logits
-from advbook.victims.scores import checked
+from advbook.victims.scores import Form, checked
 
 # (logits, labels, ...) -> one value for each image
 Loss = Callable[..., tf.Tensor]
+# For some losses, a NumPy function that gives the value and its gradient by the logits.
+IN_NUMPY: dict[Loss, Callable[..., tuple[np.ndarray, np.ndarray]]] = {}
 _LARGEST = 1e30  # stands for infinity in logits, so that their differences are numbers
 _KEPT = 8  # Keras models whose compiled functions are kept
 _kept: dict[tuple[keras.Model, tuple[int, ...]], "Victim"] = {}
@@ -82,14 +84,22 @@ class Victim:
             return logits, value, _finite(tape.gradient(value, start), start)
 
         key, adapter = (loss, len(labels)), self._search.adapter
-        if isinstance(adapter, BridgedAdapter):  # at least the loss can be compiled
-            outputs, backward = adapter.forward(images)
-            head = partial(trace, lambda rows: _bounded(self._search.form.logits(rows, ops)))
-            logits, value, upstream = self._compile(key, head, outputs.astype(np.float32), *labels)
-            gradient = np.nan_to_num(backward(upstream.numpy()), copy=False, posinf=0, neginf=0)
-        else:
+        if not isinstance(adapter, BridgedAdapter):
             logits, value, gradient = self._run(key, partial(trace, self), images, *labels)
-        return checked(logits.numpy()), value.numpy(), np.array(gradient)
+            return checked(logits.numpy()), value.numpy(), gradient.numpy()
+
+        outputs, backward = adapter.forward(images)
+        if loss in IN_NUMPY and self._search.form is Form.LOGITS:
+            logits = checked(outputs.astype(np.float32).clip(-_LARGEST, _LARGEST))
+            value, upstream = IN_NUMPY[loss](logits, *labels)
+        else:  # at least the loss can be compiled
+            head = partial(trace, lambda rows: _bounded(self._search.form.logits(rows, ops)))
+            parts = self._compile(key, head, outputs.astype(np.float32), *labels)
+            logits, value, upstream = (part.numpy() for part in parts)
+        gradient = backward(upstream)
+        if not np.isfinite(gradient).all():
+            gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
+        return checked(logits), value, gradient
 
     def jacobian(self, images: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the gradients of several weighted sums of logits, from one forward pass.

@@ -14,20 +14,17 @@ from tqdm import tqdm
 
 from advbook import models
 from advbook.batching import batches, fitting_batch
-from advbook.evaluation.ensemble import STANDING, Ensemble, Fates
+from advbook.evaluation.ensemble import Ensemble, Fates
 from advbook.evaluation.findings import Findings, image_records, versions
 from advbook.evaluation.intervals import mean_rate, rate
 from advbook.evaluation.own import sanity
 from advbook.evaluation.own.data import digest, number_classes, open_data
 from advbook.evaluation.own.model import Adapted, Scaling, open_model
-from advbook.evaluation.protocol import Effort, Setup
+from advbook.evaluation.protocol import Setup, as_effort
 from advbook.evaluation.report import GALLERY
 from advbook.evaluation.verdict import reach_verdict
 from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
 from advbook.storage import load_arrays, save_arrays
-
-_SHARES = (0, 0.25, 0.5, 1, 2)  # of epsilon
-_MAIN = _SHARES.index(1)
 
 
 @dataclass(frozen=True)
@@ -46,10 +43,11 @@ class Settings:
     image_size: Any = ""
     crop: bool = False
     count: int = 0
-    steps: int = 100
-    queries: int = 5000
+    steps: int = 0
+    queries: int = 0
     min_robust_accuracy: float = 0.0
     seed: int = 0
+    effort: str = "standard"
 
 
 class Job:
@@ -65,7 +63,8 @@ class Job:
     def __init__(self, settings: Settings) -> None:
         self.settings = s = settings
         as_number("epsilon", as_epsilon(s.epsilon, s.norm), positive=True)
-        self.setup = Setup(s.epsilon, s.norm, Effort(steps=s.steps, queries=s.queries), s.seed)
+        effort = as_effort(s.effort, steps=s.steps or None, queries=s.queries or None)
+        self.setup = Setup(s.epsilon, s.norm, effort, s.seed, curve=True)
         as_share("min_robust_accuracy", s.min_robust_accuracy)
         model_path, data_path = (Path(path).expanduser() for path in (s.model_path, s.data_path))
         saved = open_model(model_path)
@@ -107,6 +106,7 @@ class Job:
             )
         # Names and not paths, since a report is for passing on.
         shown = replace(s, model_path=model_path.resolve().name, data_path=data_path.resolve().name)
+        shown = replace(shown, steps=effort.steps, queries=effort.queries)
         self.record = json.loads(json.dumps(asdict(shown), default=str))
         self.record |= {"model_sha256": digest(model_path), "images_sha256": pixels.hexdigest()}
         del self.record["class_names"]  # the findings list them
@@ -118,8 +118,6 @@ class Job:
         """Attack every image. After an interruption, the same job goes on from the last part."""
         s, folder = self.settings, Path(checkpoints) / f"audit-{self.key}"
         ensemble = Ensemble(self.model, self.first, self.labels[: len(self.first)], self.setup)
-        budgets = [s.epsilon * share for share in _SHARES]
-        budgets[-1] = min(budgets[-1], 1.0) if s.norm == "linf" else budgets[-1]
         parts, self.gallery, resumed, began = [], [], 0, time.monotonic()
         for start in range(0, len(self.rows), self.size):
             path = folder / f"{start}.safetensors"
@@ -127,22 +125,21 @@ class Job:
                 resumed += self.size
             else:
                 _show_progress(start, len(self.rows), time.monotonic() - began, resumed)
-                self._attack(ensemble, start, budgets, path)
+                self._attack(ensemble, start, path)
             arrays, header = load_arrays(path, kind="audit", version=1)
-            if header["attacks"] != ensemble.attacks():  # a random model was probed differently
-                self._attack(ensemble, start, budgets, path)
-                arrays, _ = load_arrays(path, kind="audit", version=1)
+            if header["probed"]:
+                ensemble.probe()  # for the verdict, if this part is from an earlier run
             self.gallery += list(zip(*arrays[:4], strict=True))
-            parts.append(arrays[4:])
+            parts.append((Fates(*arrays[4:]), header["attacks"]))
 
-        withstood, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
-        fates, attacks = Fates(*columns), ensemble.attacks()
+        fates, attacks = _joined(parts, ensemble.attacks())
+        budgets = self.setup.budgets
         verdict = reach_verdict(ensemble, fates)
         warnings = verdict.warnings + self.notes
         if (robust := mean_rate(fates.robust)).low < s.min_robust_accuracy <= robust.value:
             warnings.append("The interval reaches under min_robust_accuracy. Audit more images.")
         names = [self.data.names[row] for row in self.rows]
-        images = image_records(names, self.labels, self.answers, withstood, attacks, fates)
+        images = image_records(names, self.labels, self.answers, budgets, attacks, fates)
         shutil.rmtree(folder)
         return Findings(
             self.record,
@@ -156,23 +153,25 @@ class Job:
             verdict.notes,
         )
 
-    def _attack(self, ensemble: Ensemble, start: int, budgets: list[float], path: Path) -> None:
-        """Audit one part. An image that falls at a budget falls at all larger ones, unasked."""
+    def _attack(self, ensemble: Ensemble, start: int, path: Path) -> None:
+        """Audit one part."""
         part = slice(start, start + self.size)
-        pixels, truth = self.data.read(self.rows[part]), self.labels[part]
-        found, fates = ensemble.run(pixels, truth)
-
-        # How many of the budgets each image withstands, and so also the place of the next to try.
-        withstood = np.where(fates.broken_by == STANDING, _MAIN + 1, fates.broken_by > 0)
-        for place, undecided in ((_MAIN + 1, _MAIN + 1), (_MAIN - 1, 1), (_MAIN - 2, 1)):
-            if (rows := np.flatnonzero(withstood == undecided)).size:
-                held = ensemble.withstands(pixels[rows], truth[rows], budgets[place])
-                withstood[rows[held]] = place + 1
-
+        worst, fates = ensemble.run(self.data.read(self.rows[part]), self.labels[part])
         rows = np.flatnonzero(fates.broken_by > 0)[: GALLERY - len(self.gallery)]
-        shown = [start + rows, pixels[rows], found[rows], self.view.predict(found[rows])]
-        header = {"attacks": ensemble.attacks()}
-        save_arrays(path, [*shown, withstood, *fates], header, kind="audit", version=1)
+        shown = [start + rows, worst.images[rows], worst.examples[rows], worst.answers[rows]]
+        header = {"attacks": ensemble.attacks(), "probed": ensemble.probed}
+        save_arrays(path, [*shown, *fates], header, kind="audit", version=1)
+
+
+def _joined(parts: list[tuple[Fates, list[str]]], attacks: list[str]) -> tuple[Fates, list[str]]:
+    """Join the parts' fates. Each has its own list of attacks, since probing may come later."""
+    used = [names[place - 1] for fates, names in parts for place in fates.broken_by if place > 0]
+    attacks = list(dict.fromkeys(attacks + used))
+    renumbered = []
+    for fates, names in parts:
+        places = [attacks.index(names[n - 1]) + 1 if n > 0 else n for n in fates.broken_by]
+        renumbered.append(fates._replace(broken_by=np.array(places)))
+    return Fates(*map(np.concatenate, zip(*renumbered, strict=True))), attacks
 
 
 def _show_progress(done: int, total: int, seconds: float, resumed: int) -> None:

@@ -1,0 +1,173 @@
+"""FMN: search within a radius that shrinks while the model is fooled, and grows while it is not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advbook import models
+from advbook.attacks.annealing import Annealing, Reading
+from advbook.attacks.common import prepare, warn_of_zero_gradient
+from advbook.attacks.losses import ANY, ranked_targets
+from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm, feasible, within
+from advbook.attacks.targets import tangent_planes
+from advbook.batching import batches, fitting_batch
+from advbook.inputs import as_count, as_epsilon, as_generator, as_number
+from advbook.victims.victim import Victim
+
+STEPS = {"l2": 30, "linf": 60, "l1": 120, "l0": 200}
+_PLANES = 5  # classes whose slopes are compared
+
+
+def fmn(
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float | None = None,
+    norm: str = "l2",
+    steps: int | None = None,
+    candidates: int = 0,
+    small_enough: float = 0.0,
+    eight_bit: bool = False,
+    targeted: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """The fast minimum-norm attack: look for the nearest image that fools the model.
+
+    After [Pintor et al.](https://arxiv.org/abs/2102.12827). Unlike theirs, a step has momentum, is
+    in proportion to the radius, and follows the gradient at a noisy point, as in `race`. An image
+    that is wrong already, or for which nothing is found, comes back as it is.
+
+    Args:
+        epsilon: If given, look no further than this.
+        norm: "l2", "linf", "l1", or "l0" for the fewest pixels.
+        steps: By default 30 under L2, 60 under L-infinity, 120 under L1 and 200 under L0.
+        candidates: Also aim at this many of the likeliest wrong classes, with a search for each.
+        small_enough: Leave an image alone once its perturbation is this small.
+        eight_bit: Try only images whose values are whole levels of 255, which a PNG file keeps.
+    """
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    ball, rng = as_norm(norm, NORMS), as_generator(seed)
+    steps = STEPS[norm] if steps is None else as_count("steps", steps)
+    candidates = as_count("candidates", candidates, minimum=0)
+    largest = float(ball.size(np.ones((1, *pixels.shape[1:])))[0])
+    if epsilon is not None:
+        largest = min(as_epsilon(epsilon, norm), largest)
+    smallest = max(as_number("small_enough", small_enough), 1 if norm == "l0" else 0)
+    if largest == 0:
+        return pixels
+
+    shrinking = _Shrinking(victim, ball, steps, smallest, largest, rng, targeted, eight_bit)
+    stuck = np.zeros(len(pixels), bool)
+    for batch in batches(len(pixels), fitting_batch(pixels, batch_size), "FMN"):
+        originals, goal = pixels[batch].copy(), classes[batch]
+        nearest = _Nearest(pixels[batch], np.full(len(goal), np.inf), np.zeros(len(goal), bool))
+        shrinking.run(originals, goal, np.arange(len(goal)), np.full(len(goal), ANY), nearest)
+        if not targeted:
+            shrinking.run(originals, goal, *shrinking.steeper(originals, goal, nearest), nearest)
+            for targets in ranked_targets(victim.logits(originals), goal).T[:candidates]:
+                shrinking.run(originals, goal, np.arange(len(goal)), targets, nearest)
+        stuck[batch] = ~nearest.had_gradient & np.isinf(nearest.distances)
+    warn_of_zero_gradient(stuck)
+    return pixels
+
+
+@dataclass(frozen=True)
+class _Nearest:
+    """Each image's nearest example so far. The arrays are written in place."""
+
+    images: np.ndarray
+    distances: np.ndarray
+    had_gradient: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Shrinking:
+    victim: Victim
+    ball: Norm
+    steps: int
+    smallest: float
+    largest: float
+    rng: np.random.Generator
+    targeted: bool
+    eight_bit: bool
+
+    def run(
+        self,
+        originals: np.ndarray,
+        labels: np.ndarray,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        nearest: _Nearest,
+    ) -> None:
+        """Search for these rows of a batch, each towards its target."""
+        if not rows.size:
+            return
+        search = Annealing(
+            *(self.victim, self.ball, originals[rows], labels[rows], targets, self.rng),
+            steps=self.steps + 1,
+            radius=0,
+            noise=0.5 if self.ball.order < np.inf else 1,  # noise that fools shrinks the radius
+            targeted=self.targeted,
+            eight_bit=self.eight_bit,
+        )
+        for step, remaining in enumerate(search.countdown()):
+            reading = search.read(remaining)
+            fooled = reading.margin > 0
+            nearest.had_gradient[rows] |= reading.gradient.any(axis=PIXELS)
+            self._offer(nearest, rows[fooled], reading.images[fooled], originals)
+
+            change = 1 + 0.3 * remaining**2 + (0.02 if self.ball.order == 0 else 0.003)
+            radius = np.where(fooled, search.radius / change, search.radius * change)
+            if step == 0:
+                radius = self._first_radius(reading)
+            elif remaining < 0.3:  # time is short, and these have no example at all
+                radius[np.isinf(nearest.distances[rows])] *= 1.2
+            if self.ball.order == 0:
+                radius = np.minimum(radius, nearest.distances[rows] - 0.01)
+            search.radius = radius.clip(self.smallest, self.largest).astype(np.float32)
+            search.step(reading.gradient, remaining)
+
+            going = ~within(nearest.distances[rows], self.smallest)
+            if not going.any():
+                return
+            if not going.all():
+                search.keep(going)
+                rows = rows[going]
+
+    def steeper(
+        self, originals: np.ndarray, labels: np.ndarray, nearest: _Nearest
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows where the slopes point to another class than was reached, and those."""
+        rows = np.flatnonzero(~within(nearest.distances, self.smallest))
+        if not rows.size or self.victim.classes == 2:
+            return rows[:0], rows[:0]
+        images, logits = originals[rows], self.victim.logits(originals[rows])
+        targets, lengths, _ = tangent_planes(
+            self.victim, self.ball, images, logits, labels[rows], False, _PLANES
+        )
+        steepest = targets[np.arange(len(rows)), lengths.argmin(axis=1)]
+        other = steepest != self.victim.logits(nearest.images[rows]).argmax(axis=1)
+        other &= steepest != targets[:, 0]  # the first search set out that way
+        return rows[other], steepest[other]
+
+    def _first_radius(self, reading: Reading) -> np.ndarray:
+        """Return the distance to the boundary if the model were linear, and if that is credible."""
+        gradient = feasible(reading.gradient, reading.images).astype(float)
+        slopes = np.linalg.norm(gradient.reshape(len(gradient), -1), self.ball.dual, axis=1)
+        values = gradient[0].size
+        credible = 20 if self.ball.sparse else 0.1 * values ** (1 / self.ball.order)
+        return (np.abs(reading.margin) / np.maximum(slopes, 1e-300)).clip(1e-5 * credible, credible)
+
+    def _offer(
+        self, nearest: _Nearest, rows: np.ndarray, found: np.ndarray, originals: np.ndarray
+    ) -> None:
+        if self.eight_bit:
+            whole = (np.round(255 * found) / 255 == found).all(axis=PIXELS)
+            rows, found = rows[whole], found[whole]
+        distances = self.ball.size(found - originals[rows])
+        nearer = (distances < nearest.distances[rows]) & within(distances, self.largest)
+        nearest.images[rows[nearer]] = found[nearer]
+        nearest.distances[rows[nearer]] = distances[nearer]

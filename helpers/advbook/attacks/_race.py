@@ -1,0 +1,169 @@
+"""The race: many short searches, and ever longer ones for the few that came nearest."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from advbook import models
+from advbook.attacks.annealing import Annealing
+from advbook.attacks.common import prepare, warn_of_zero_gradient
+from advbook.attacks.losses import ANY, success_margin
+from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm
+from advbook.attacks.targets import promising_targets
+from advbook.batching import batches, fitting_batch, in_batches
+from advbook.inputs import as_count, as_epsilon, as_generator, as_number
+from advbook.victims.victim import Victim
+
+
+class _Heat(NamedTuple):
+    pairs: float  # for each image that stands
+    fewest: float  # pairs, as a share of a batch: on small images a few more cost next to nothing
+    steps: float  # as a multiple of the attack's `steps`
+    noise: float
+
+
+_HEATS = (
+    _Heat(pairs=math.inf, fewest=0, steps=0.03, noise=0.5),
+    _Heat(pairs=1, fewest=1 / 2, steps=0.12, noise=1),
+    _Heat(pairs=0.25, fewest=1 / 8, steps=0.5, noise=1.3),
+    _Heat(pairs=0.05, fewest=1 / 16, steps=1.5, noise=1.3),
+    _Heat(pairs=0.012, fewest=1 / 32, steps=4, noise=1.3),
+)
+
+
+def race(
+    model: models.Classifier,
+    images: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    epsilon: float,
+    norm: str = "linf",
+    steps: int = 100,
+    candidates: int = 9,
+    breadth: float = 1.0,
+    stop_early: bool = True,
+    eight_bit: bool = False,
+    targeted: bool = False,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> np.ndarray:
+    """Successive halving over (image, target) pairs, each searched by PGD with a noisy gradient.
+
+    Every pair gets a few steps. The pairs that came nearest to success get more, in four further
+    heats. A heat goes on down the ranking for as long as it breaks images. An image's effort thus
+    depends on the others, so attack them all in one call.
+
+    Args:
+        norm: "linf", "l2", "l1" or "l0".
+        steps: Scales every heat. With nine targets, an image that stands costs about 0.7
+            times this many gradients on average, and the hardest pairs get four times this many.
+        candidates: How many of the likeliest wrong classes to aim at. With more than ten classes,
+            two that are further behind but rise steeply join them.
+        breadth: Multiplies the number of pairs that go on to each later heat.
+        stop_early: Leave an image alone from its first success, even if that is the clean image.
+        eight_bit: Try only images whose values are whole levels of 255, which a PNG file keeps.
+    """
+    victim, pixels, classes = prepare(model, images, labels, targeted, batch_size)
+    ball, epsilon, rng = as_norm(norm, NORMS), as_epsilon(epsilon, norm), as_generator(seed)
+    steps, candidates = as_count("steps", steps), as_count("candidates", candidates)
+    breadth, size = as_number("breadth", breadth, positive=True), fitting_batch(pixels, batch_size)
+    if epsilon == 0 or not len(pixels):
+        return pixels
+
+    enough = 0 if stop_early else np.inf
+    track = _Track(victim, ball, epsilon, pixels, classes, size, rng, enough, targeted, eight_bit)
+    rows = np.flatnonzero(track.margins <= enough)
+    track.run(rows, np.full(len(rows), ANY), max(steps // 20, 3), noise=0)
+    rows, targets = track.pairs(candidates)
+    gaps = np.full(len(rows), np.inf)
+    for heat in _HEATS:
+        ranking = np.argsort(gaps, kind="stable")
+        ranking = ranking[track.margins[rows[ranking]] <= enough]
+        standing = len(set(rows[ranking]))
+        fewest = int(min(heat.fewest * fitting_batch(pixels) * min(steps / 100, 1), 2 * standing))
+        entrants = round(min(max(breadth * heat.pairs * max(standing, 1), fewest), len(ranking)))
+        while entrants and ranking.size:
+            chosen, ranking = ranking[:entrants], ranking[entrants:]
+            broken = np.count_nonzero(track.margins > 0)
+            length = max(round(heat.steps * steps), 3)
+            reached = track.run(rows[chosen], targets[chosen], length, heat.noise)
+            gaps[chosen] = np.minimum(gaps[chosen], reached)
+            newly = np.count_nonzero(track.margins > 0) - broken
+            ranking = ranking[(track.margins[rows[ranking]] <= enough) & (newly > entrants / 8)]
+    warn_of_zero_gradient(~track.had_gradient & (track.margins <= 0))
+    return track.best
+
+
+@dataclass
+class _Track:
+    """Runs searches, and keeps each image's example of the highest margin."""
+
+    victim: Victim
+    ball: Norm
+    epsilon: float
+    images: np.ndarray
+    labels: np.ndarray
+    size: int
+    rng: np.random.Generator
+    enough: float  # the margin at which an image stops
+    targeted: bool
+    eight_bit: bool
+
+    def __post_init__(self) -> None:
+        self.best = self.images.copy()
+        if self.eight_bit:
+            self.best = self.ball.to_8_bits(self.images, self.images, self.epsilon)
+        logits = in_batches(self.victim.logits, self.size, self.best)
+        self.margins = success_margin(logits, self.labels, self.targeted)
+        self.had_gradient = np.zeros(len(self.images), bool)
+
+    def pairs(self, candidates: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row and the target of each pair, for the images that stand."""
+        rows = np.flatnonzero(self.margins <= self.enough)
+        if self.targeted or not rows.size:
+            return rows, np.full(len(rows), ANY)
+        spread = self.ball.spread(self.epsilon, self.images.shape[1:])
+
+        def choose(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            return promising_targets(self.victim, images, labels, candidates, spread, self.rng)
+
+        targets = in_batches(choose, self.size, self.images[rows], self.labels[rows])
+        return np.tile(rows, targets.shape[1]), targets.T.ravel()
+
+    def run(self, rows: np.ndarray, targets: np.ndarray, steps: int, noise: float) -> np.ndarray:
+        """Search afresh for each pair, and return the smallest gap that it came to."""
+        gaps = np.full(len(rows), np.inf)
+        for batch in batches(len(rows), self.size, f"Race, {steps} steps"):
+            pairs = np.arange(len(rows))[batch]
+            pairs = pairs[self.margins[rows[pairs]] <= self.enough]
+            search = Annealing(
+                *(self.victim, self.ball, self.images[rows[pairs]], self.labels[rows[pairs]]),
+                *(targets[pairs], self.rng),
+                steps=steps,
+                radius=self.epsilon,
+                noise=noise * 2 ** self.rng.uniform(-0.7, 0.4, len(pairs)),  # models differ
+                targeted=self.targeted,
+                eight_bit=self.eight_bit,
+            )
+            for remaining in search.countdown():
+                if not pairs.size:
+                    break
+                reading = search.read(remaining)
+                self.had_gradient[rows[pairs[reading.gradient.any(axis=PIXELS)]]] = True
+                if reading.inside:
+                    gaps[pairs] = np.minimum(gaps[pairs], reading.gap)
+                    self._offer(rows[pairs], reading.images, reading.margin)
+                if remaining:
+                    search.step(reading.gradient, remaining)
+                if not (going := self.margins[rows[pairs]] <= self.enough).all():
+                    search.keep(going)
+                    pairs = pairs[going]
+        return gaps
+
+    def _offer(self, rows: np.ndarray, images: np.ndarray, margins: np.ndarray) -> None:
+        np.maximum.at(self.margins, rows, margins)  # an image may be in several pairs
+        best = margins == self.margins[rows]
+        self.best[rows[best]] = images[best]
