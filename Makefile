@@ -6,6 +6,8 @@ READY := .venv/.ready
 TORCH := .venv/.torch
 # EXTRA=gpu adds TensorFlow's CUDA libraries.
 EXTRA ?=
+# Up to three times as fast on CPUs without AVX-512, where TensorFlow leaves it off.
+export TF_ENABLE_ONEDNN_OPTS ?= 1
 
 .PHONY: book html notebooks setup lint test test-slow test-pages train results data bench bench-detector repository clean
 
@@ -48,12 +50,22 @@ results: $(READY) ## Recompute the stored tables, or TABLE=mnist/vae-evasion alo
 data: $(READY) ## Download the full data sets and the ImageNet sample into the folder ADVBOOK_DATA
 	$(BIN)/python -m scripts.fetch_data
 
-bench: $(READY) ## Everything, or ATTACK=deepfool alone
+# As a user would run it, with TensorFlow's own choice of kernels, and on one thread like the peer.
+AS_INSTALLED := env -u TF_ENABLE_ONEDNN_OPTS OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
+	TF_NUM_INTEROP_THREADS=1 $(BIN)/python
+
+bench: $(TORCH) ## Everything, or ATTACK=deepfool alone
 	$(UV) sync --frozen --inexact --compile-bytecode --group bench
 	$(BIN)/python -m benchmarks.races $(ATTACK)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.scaling)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.purifier)
 	$(if $(ATTACK),,$(BIN)/python -m benchmarks.visualization)
+	.uv/bin/python -m pip --python $(BIN)/python install --quiet --no-deps \
+		'pyautoattack==0.2.0' 'adv-lib==0.2.8'
+	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.features)
+	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.pgd_torch)
+	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.fmn)
+	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.audit)
 
 # alibi-detect needs an older TensorFlow, so it gets an environment of its own.
 bench-detector: $(READY)
@@ -75,7 +87,7 @@ $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --frozen --inexact --compile-bytecode $(if $(EXTRA),--extra $(EXTRA))
 	touch $@
 
-# Only the tests need PyTorch. pip installs it, since pip's settings may point to a CPU build.
+# Only the tests and benchmarks need PyTorch. pip installs it, since pip's settings may point to a CPU build.
 $(TORCH): $(READY)
 	.uv/bin/python -m pip --python $(BIN)/python install --quiet 'torch==2.13.0'
 	touch $@

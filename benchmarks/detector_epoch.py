@@ -34,7 +34,7 @@ def main(peer_python: str, count: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder) / "inputs.npz", images=images, **arrays)
         command = [peer_python, Path(__file__).with_name("alibi_epoch.py"), path, str(BATCH_SIZE)]
-        # Importing advbook turns oneDNN on. The peer runs as installed, and then with it too.
+        # The Makefile turns oneDNN on. The peer runs as installed, and then with it too.
         plain = {key: value for key, value in os.environ.items() if key != "TF_ENABLE_ONEDNN_OPTS"}
         for name, environment in {"as installed": plain, "with oneDNN": os.environ}.items():
             output = subprocess.check_output(command, env=environment, text=True)

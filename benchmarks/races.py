@@ -9,14 +9,13 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from advbook import attacks, datasets, evaluation, zoo  # isort: skip (configures TensorFlow)
-
 import keras
 import numpy as np
 from art.attacks import evasion as art
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 from foolbox import attacks as foolbox
 
+from advbook import attacks, datasets, evaluation, zoo
 from benchmarks import peers
 from benchmarks.tables import publish
 

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from advbook import images, visualization, zoo  # isort: skip (configures TensorFlow)
-
 import keras
 import numpy as np
 import tensorflow as tf
 
+from advbook import images, visualization, zoo
 from benchmarks.tables import publish
 
 LAYERS, STEPS = (2, 5), 100

@@ -8,7 +8,4 @@ from importlib.metadata import version
 
 __version__ = version("advbook")
 
-# TensorFlow reads these when it is first imported. It leaves oneDNN off on older CPUs, where
-# it still makes these convolutions much faster.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # C++ logs only; errors still raise

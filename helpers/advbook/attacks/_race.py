@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks.annealing import Annealing
-from advbook.attacks.common import prepare, warn_of_zero_gradient
+from advbook.attacks.common import as_starts, prepare, warn_of_zero_gradient
 from advbook.attacks.losses import ANY, success_margin
 from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm
 from advbook.attacks.targets import promising_targets
@@ -23,6 +23,7 @@ class _Heat(NamedTuple):
     fewest: float  # pairs, as a share of a batch: on small images a few more cost next to nothing
     steps: float  # as a multiple of the attack's `steps`
     noise: float
+    polishes: bool = False  # it goes on from the best example, and does not start afresh
 
 
 _HEATS = (
@@ -30,8 +31,9 @@ _HEATS = (
     _Heat(pairs=1, fewest=1 / 2, steps=0.12, noise=1),
     _Heat(pairs=0.25, fewest=1 / 8, steps=0.5, noise=1.3),
     _Heat(pairs=0.05, fewest=1 / 16, steps=1.5, noise=1.3),
-    _Heat(pairs=0.012, fewest=1 / 32, steps=4, noise=1.3),
+    *[_Heat(pairs=0.02, fewest=1 / 16, steps=1, noise=0.75, polishes=True)] * 3,
 )
+_LONGEST = 250  # steps in one run
 
 
 def race(
@@ -44,6 +46,7 @@ def race(
     steps: int = 100,
     candidates: int = 9,
     breadth: float = 1.0,
+    starts: ArrayLike | None = None,
     stop_early: bool = True,
     eight_bit: bool = False,
     targeted: bool = False,
@@ -52,9 +55,9 @@ def race(
 ) -> np.ndarray:
     """Successive halving over (image, target) pairs, each searched by PGD with a noisy gradient.
 
-    Every pair gets a few steps. The pairs that came nearest to success get more, in four further
-    heats. A heat goes on down the ranking for as long as it breaks images. An image's effort thus
-    depends on the others, so attack them all in one call.
+    Every pair gets a few steps. Those that came nearest to success get more, in three further
+    heats, each of which goes on down the ranking for as long as it breaks many. Last, the nearest
+    misses are polished. An image's effort depends on the others, so attack them all in one call.
 
     Args:
         norm: "linf", "l2", "l1" or "l0".
@@ -63,6 +66,7 @@ def race(
         candidates: How many of the likeliest wrong classes to aim at. With more than ten classes,
             two that are further behind but rise steeply join them.
         breadth: Multiplies the number of pairs that go on to each later heat.
+        starts: Examples that you have already, for the last heats to improve on.
         stop_early: Leave an image alone from its first success, even if that is the clean image.
         eight_bit: Try only images whose values are whole levels of 255, which a PNG file keeps.
     """
@@ -70,29 +74,34 @@ def race(
     ball, epsilon, rng = as_norm(norm, NORMS), as_epsilon(epsilon, norm), as_generator(seed)
     steps, candidates = as_count("steps", steps), as_count("candidates", candidates)
     breadth, size = as_number("breadth", breadth, positive=True), fitting_batch(pixels, batch_size)
+    given = as_starts(starts, pixels)
     if epsilon == 0 or not len(pixels):
         return pixels
 
     enough = 0 if stop_early else np.inf
     track = _Track(victim, ball, epsilon, pixels, classes, size, rng, enough, targeted, eight_bit)
-    rows = np.flatnonzero(track.margins <= enough)
+    if given is not None:
+        track.resume(ball.project(given, pixels, epsilon))
+    rows = track.standing()
     track.run(rows, np.full(len(rows), ANY), max(steps // 20, 3), noise=0)
     rows, targets = track.pairs(candidates)
     gaps = np.full(len(rows), np.inf)
     for heat in _HEATS:
-        ranking = np.argsort(gaps, kind="stable")
-        ranking = ranking[track.margins[rows[ranking]] <= enough]
-        standing = len(set(rows[ranking]))
+        length, standing = max(round(heat.steps * steps), 3), len(track.standing())
         fewest = int(min(heat.fewest * fitting_batch(pixels) * min(steps / 100, 1), 2 * standing))
-        entrants = round(min(max(breadth * heat.pairs * max(standing, 1), fewest), len(ranking)))
-        while entrants and ranking.size:
+        entrants = round(min(max(breadth * heat.pairs * max(standing, 1), fewest), len(rows)))
+        if heat.polishes:
+            nearest = track.standing()[:entrants]
+            track.run(nearest, np.full(len(nearest), ANY), length, heat.noise, polish=True)
+            continue
+        ranking = np.argsort(gaps, kind="stable")
+        while (ranking := ranking[track.margins[rows[ranking]] <= enough]).size and entrants:
             chosen, ranking = ranking[:entrants], ranking[entrants:]
             broken = np.count_nonzero(track.margins > 0)
-            length = max(round(heat.steps * steps), 3)
             reached = track.run(rows[chosen], targets[chosen], length, heat.noise)
             gaps[chosen] = np.minimum(gaps[chosen], reached)
-            newly = np.count_nonzero(track.margins > 0) - broken
-            ranking = ranking[(track.margins[rows[ranking]] <= enough) & (newly > entrants / 8)]
+            if np.count_nonzero(track.margins > 0) - broken <= entrants / 8:
+                break
     warn_of_zero_gradient(~track.had_gradient & (track.margins <= 0))
     return track.best
 
@@ -120,9 +129,21 @@ class _Track:
         self.margins = success_margin(logits, self.labels, self.targeted)
         self.had_gradient = np.zeros(len(self.images), bool)
 
+    def standing(self) -> np.ndarray:
+        """Return the images that are still in the race, the nearest to success first."""
+        ranking = np.argsort(-self.margins, kind="stable")
+        return ranking[self.margins[ranking] <= self.enough]
+
+    def resume(self, examples: np.ndarray) -> None:
+        if self.eight_bit:
+            examples = self.ball.to_8_bits(examples, self.images, self.epsilon)
+        logits = in_batches(self.victim.logits, self.size, examples)
+        margins = success_margin(logits, self.labels, self.targeted)
+        self._offer(np.arange(len(examples)), examples, margins)
+
     def pairs(self, candidates: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the target of each pair, for the images that stand."""
-        rows = np.flatnonzero(self.margins <= self.enough)
+        rows = self.standing()
         if self.targeted or not rows.size:
             return rows, np.full(len(rows), ANY)
         spread = self.ball.spread(self.epsilon, self.images.shape[1:])
@@ -133,28 +154,35 @@ class _Track:
         targets = in_batches(choose, self.size, self.images[rows], self.labels[rows])
         return np.tile(rows, targets.shape[1]), targets.T.ravel()
 
-    def run(self, rows: np.ndarray, targets: np.ndarray, steps: int, noise: float) -> np.ndarray:
-        """Search afresh for each pair, and return the smallest gap that it came to."""
-        gaps = np.full(len(rows), np.inf)
-        for batch in batches(len(rows), self.size, f"Race, {steps} steps"):
-            pairs = np.arange(len(rows))[batch]
-            pairs = pairs[self.margins[rows[pairs]] <= self.enough]
+    def run(
+        self, rows: np.ndarray, targets: np.ndarray, steps: int, noise: float, polish: bool = False
+    ) -> np.ndarray:
+        """Search for each pair, and return the smallest gap that it came to.
+
+        Several runs do better than one very long one, and fill a batch too.
+        """
+        runs, gaps = math.ceil(steps / _LONGEST), np.full(len(rows), np.inf)
+        entries = np.tile(np.arange(len(rows)), runs)
+        for batch in batches(len(entries), self.size, f"Race, {steps} steps"):
+            pairs = entries[batch][self.margins[rows[entries[batch]]] <= self.enough]
             search = Annealing(
                 *(self.victim, self.ball, self.images[rows[pairs]], self.labels[rows[pairs]]),
                 *(targets[pairs], self.rng),
-                steps=steps,
+                steps=steps // runs,
                 radius=self.epsilon,
-                noise=noise * 2 ** self.rng.uniform(-0.7, 0.4, len(pairs)),  # models differ
+                noise=noise * 2 ** self.rng.uniform(-0.7 - polish, 0.4, len(pairs)),
                 targeted=self.targeted,
                 eight_bit=self.eight_bit,
             )
+            if polish:
+                search.resume(self.best[rows[pairs]])
             for remaining in search.countdown():
                 if not pairs.size:
                     break
                 reading = search.read(remaining)
                 self.had_gradient[rows[pairs[reading.gradient.any(axis=PIXELS)]]] = True
                 if reading.inside:
-                    gaps[pairs] = np.minimum(gaps[pairs], reading.gap)
+                    np.minimum.at(gaps, pairs, reading.gap)
                     self._offer(rows[pairs], reading.images, reading.margin)
                 if remaining:
                     search.step(reading.gradient, remaining)

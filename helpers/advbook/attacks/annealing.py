@@ -77,6 +77,11 @@ class Annealing:
         self.radius = np.full(len(originals), radius, np.float32)
         self.noise = np.full(len(originals), noise, np.float32)
 
+    def resume(self, examples: np.ndarray) -> None:
+        """Start from these examples, with steps too small to undo them."""
+        self.images = self.aim = examples
+        self.scale *= 0.3
+
     def countdown(self) -> list[float]:
         """Return `remaining` for each step."""
         return np.linspace(0, 1, self.steps)[::-1].tolist()

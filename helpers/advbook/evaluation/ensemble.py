@@ -174,6 +174,7 @@ class _Contest:
 
     def __init__(self, ensemble: Ensemble, worst: Worst) -> None:
         self.ensemble, self.worst, self.setup = ensemble, worst, worst.setup
+        self.checks: list[tuple[Stage, Stage]] = []  # still to run, each with its trial
         self.taken_over: set[str] = set()  # the checks that found what the gradients had missed
         self.grip = np.full(len(worst.images), np.nan)
         self.handful = max(fitting_batch(worst.images) // 6, 2)  # 21 if they are small
@@ -186,14 +187,14 @@ class _Contest:
             worst.score_with(self.ensemble.probe().guides.scorer)
             for stage in self.ensemble.probe().of_round(self.setup, 0):
                 if stage.trial:
-                    self._check(stage, stage.trial)
+                    self.checks.append((stage, stage.trial))
                 else:
                     self._attack(stage, worst.open)
 
     def later_rounds(self) -> np.ndarray:
         """Attack the nearest quarter, then eighth, and so on. Say which fell in the last round."""
         worst = self.worst
-        late = np.zeros(len(worst.images), bool)
+        late, dry = np.zeros(len(worst.images), bool), 0
         for number in range(1, self.setup.effort.rounds):
             before, standing = worst.errors.copy(), worst.nearest_first()
             fewest = max(self.handful // min(number, 3), 4 * late.sum(), 1)
@@ -201,8 +202,11 @@ class _Contest:
             for stage in self.ensemble.probe().of_round(self.setup, number) if rows.size else []:
                 if not stage.trial or stage.name in self.taken_over:
                     self._attack(stage, rows)
+            while self.checks and worst.standing.size:  # once, when the race has had two tries
+                self._check(*self.checks.pop(0))
             late = worst.errors - before >= 0.5
-            if not late.any():
+            dry = 0 if late.any() else dry + 1
+            if dry == self.setup.effort.patience:
                 break
         return late
 
@@ -223,11 +227,11 @@ class _Contest:
         share = np.concatenate([order[~has_grip[order]], nearest, others[: count - len(nearest)]])
         if not self._finds_more(trial, np.unique(share)):
             return
-        self.taken_over.add(stage.name)
         order = np.concatenate([share, order])
         order = order[np.sort(np.unique(order, return_index=True)[1])]
         count = len(np.unique(share))
         while self._finds_more(stage, order[: (count := 4 * count)]):
+            self.taken_over.add(stage.name)
             order = order[count:]
 
     def _finds_more(self, stage: Stage, rows: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ class Effort:
     Attributes:
         checked: The share of the survivors of a trusted gradient that the other attacks check.
         breadth: That of the race.
+        patience: How many rounds in a row must break nothing.
     """
 
     name: str = "standard"
@@ -31,6 +32,7 @@ class Effort:
     rounds: int = 5
     checked: float = 0.04
     breadth: float = 1.0
+    patience: int = 1
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
@@ -47,13 +49,14 @@ PROTOCOLS = {
     "standard": Effort(),
     "thorough": Effort(
         "thorough",
-        steps=500,
+        steps=1000,
         candidates=19,
         queries=10_000,
         draws=40,
-        rounds=4,
+        rounds=5,
         checked=0.5,
         breadth=10,
+        patience=2,
     ),
 }
 

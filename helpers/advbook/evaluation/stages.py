@@ -138,6 +138,7 @@ class Stages:
     def _apgd(self, guide: Victim, loss: str, setup: Setup) -> Attack:
         """Against a random model, an example that only just succeeds is a coin toss."""
         effort = setup.effort
+        most = 2 if guide.black_box or self.trusted else effort.candidates
         return partial(
             attacks.apgd,
             guide,
@@ -145,7 +146,7 @@ class Stages:
             epsilon=setup.epsilon,
             norm=setup.norm,
             steps=max(effort.steps // 10, 2) if guide.black_box else effort.steps,
-            candidates=min(effort.candidates, 2) if guide.black_box else effort.candidates,
+            candidates=min(effort.candidates, most),
             stop_early=not (self.guides.random or self.guides.rejects),
             seed=setup.seed,
             batch_size=self.guides.size,
@@ -155,7 +156,7 @@ class Stages:
         guides = self.guides
         if not guides.random or setup.ball.sparse:
             for suffix, guide in guides.gradients.items():
-                yield Stage(f"race{suffix}", self._race(guide, setup, number))
+                yield Stage(f"race{suffix}", self._race(guide, setup, number), resumes=True)
         if setup.ball.sparse:
             return
         losses = ("ce", "hinge", "dlr") if guides.random else ("ce", "dlr")
@@ -165,7 +166,7 @@ class Stages:
                 yield self._as_check(stage, candidates=1)
         for suffix, guide in guides.gradients.items():
             if guides.random and guide.classes - 1 > max(setup.effort.candidates, 9):
-                yield Stage(f"race{suffix}", self._race(guide, setup, number))
+                yield Stage(f"race{suffix}", self._race(guide, setup, number), resumes=True)
 
     def _race(self, guide: Victim, setup: Setup, number: int) -> Attack:
         """A later round takes fewer images, so more of those go on to the long heats."""
