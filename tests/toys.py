@@ -28,12 +28,35 @@ def grey_images(count=16, shape=SHAPE, seed=1):
 
 
 def nearest(weights, biases, images, norm):
-    """Return each image's exact distance to a linear model's nearest boundary, without clipping."""
+    """Return each image's exact distance to a linear model's nearest boundary."""
+    if norm in ("l0", "l1"):
+        return nearest_sparse(weights, biases, images, norm)
     logits = images.reshape(len(images), -1).astype(float) @ weights + biases
     normals = weights.T[logits.argmax(axis=1), None] - weights.T
     rates = np.linalg.norm(normals, {"linf": 1, "l2": 2}[norm], axis=2)
     gaps = logits.max(axis=1, keepdims=True) - logits
     return np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0).min(axis=1)
+
+
+def nearest_sparse(weights, biases, images, norm):
+    """Return the exact L0 or L1 distances within [0, 1], by spending on the best values first."""
+    distances = []
+    for image in images.astype(float):
+        logits, options = image.ravel() @ weights + biases, []
+        for other in np.argsort(logits)[:-1]:
+            slopes = (weights[:, other] - weights[:, logits.argmax()]).reshape(image.shape)
+            room, gap = np.where(slopes > 0, 1 - image, image), logits.max() - logits[other]
+            if norm == "l0":
+                gains = np.sort((np.abs(slopes) * room).sum(axis=2).ravel())[::-1].cumsum()
+                options.append(1 + np.sum(gains <= gap) if gains[-1] > gap else np.inf)
+            else:
+                order = np.argsort(-np.abs(slopes).ravel())
+                gains, costs = (
+                    np.r_[0, a.ravel()[order].cumsum()] for a in (np.abs(slopes) * room, room)
+                )
+                options.append(np.interp(gap, gains, costs, right=np.inf))
+        distances.append(min(options))
+    return np.array(distances)
 
 
 def pixelcnn(shape, dtype="float64"):

@@ -26,6 +26,8 @@ ATTACKS = {
     "pgd": attacks.pgd,
     "apgd": partial(attacks.apgd, steps=10),
     "apgd-dlr": partial(attacks.apgd, loss="dlr", steps=10),
+    "race": partial(attacks.race, steps=20),
+    "fmn": partial(attacks.fmn, steps=20),
     "deepfool": attacks.deepfool,
     "carlini_wagner": partial(attacks.carlini_wagner, steps=40, search_steps=3),
     "jsma": partial(attacks.jsma, max_share=0.5),
@@ -50,7 +52,8 @@ def test_no_attack_is_missing_from_these_checks():
     named = {
         n for n, f in functions if [*inspect.signature(f).parameters][1:3] == ["images", "labels"]
     }
-    assert named - set(ATTACKS) == {"evade", "stay_likely", "substitute", "succeeded", "transfer"}
+    others = {"evade", "sparse_rs", "stay_likely", "substitute", "succeeded", "transfer"}
+    assert named - set(ATTACKS) == others
 
 
 @each("random_noise")
@@ -123,7 +126,9 @@ def test_bad_input_is_refused(name):
         ({"batch_size": 0}, "batch_size"),
     ]
     if name != "jsma":
-        cases += [({"epsilon": 8}, "8/255"), ({"norm": "l1"}, "norm")]
+        cases += [({"epsilon": 8}, "8/255"), ({"norm": "l3"}, "norm")]
+    if name not in ("jsma", "race", "fmn"):
+        cases += [({"norm": norm, "epsilon": 1}, "'linf' or 'l2', not") for norm in ("l0", "l1")]
     for given_settings, message in cases:
         with pytest.raises(ValueError, match=message):
             run(name, **given_settings)
@@ -148,7 +153,7 @@ def test_a_lost_gradient_is_no_evidence_of_robustness(name):
     assert np.isfinite(found).all()
 
 
-@each(*BLACK_BOX, "apgd", "apgd-dlr")  # their random draws are shared out batch by batch
+@each(*BLACK_BOX, "apgd", "apgd-dlr", "race", "fmn")  # their draws are shared out batch by batch
 def test_an_image_is_attacked_the_same_whatever_its_batch(name):
     sizes = [attacks.distance(run(name, batch_size=size), IMAGES, norm="l2") for size in (5, 16)]
     np.testing.assert_allclose(*sizes, rtol=0.05 if name == "carlini_wagner" else 1e-3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from advbook.evaluation import protocol, stored
-from advbook.experiments import tables
+from advbook.experiments import mnist, tables
 from advbook.experiments.audited import Audited
 from advbook.experiments.tables import TABLES
 from tests.schedule import cases
@@ -26,10 +26,20 @@ def test_no_table_is_stale(name):
     assert {len(row) for row in table.outcomes.values()} == {table.settings["count"]}
     if name in AUDITED:
         assert table.listing == tables.listing_of(TABLES[name])
-    if table.verdict and table.verdict.protocol < protocol.VERSION:
+    settings = tables.settings(name)
+    if table.verdict and table.verdict.protocol == 0:
         assert table.verdict.warnings and not table.verdict.conclusive
-    else:
-        assert table.settings == tables.settings(name)
+        return
+    if table.verdict and table.verdict.protocol < protocol.VERSION:
+        settings["effort"] = {key: settings["effort"][key] for key in protocol.SETTINGS}
+    assert table.settings == settings
+
+
+@pytest.mark.parametrize("defence", mnist.DEFENCES)
+def test_the_mnist_tables_share_one_protocol_and_one_set_of_images(defence):
+    table = stored.table(f"mnist/audit-{defence}")
+    assert (table.verdict.protocol, table.verdict.effort) == (protocol.VERSION, "standard")
+    assert (table.settings["split"], len(table.survivors)) == ("test", 1000)
 
 
 @pytest.mark.parametrize("name", cases(AUDITED, quick=QUICK.search))

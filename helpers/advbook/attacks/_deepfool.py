@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from advbook import models
 from advbook.attacks.common import prepare, warn_of_zero_gradient
-from advbook.attacks.losses import success_margin
+from advbook.attacks.losses import ranked_targets, success_margin
 from advbook.attacks.norms import Norm, as_norm, per_image
 from advbook.attacks.targets import tangent_planes
 from advbook.batching import batches, fitting_batch
@@ -73,7 +73,8 @@ def shortest_jump(
     candidates: int = 9,
 ) -> np.ndarray:
     """Return the shortest step to where a linear model would tie the label with another class."""
-    _, lengths, normals = tangent_planes(victim, ball, images, logits, labels, targeted, candidates)
+    targets = ranked_targets(logits, labels)[:, : 1 if targeted else candidates]
+    lengths, normals = tangent_planes(victim, ball, images, logits, labels, targets, targeted)
     nearest = np.arange(len(images)), lengths.argmin(axis=1)
     length = np.minimum(lengths[nearest], images[0].size).astype(np.float32)
     return per_image(length) * ball.step(normals[nearest])

@@ -10,13 +10,12 @@ from advbook.attacks.annealing import Annealing, Reading
 from advbook.attacks.common import prepare, warn_of_zero_gradient
 from advbook.attacks.losses import ANY, ranked_targets
 from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm, feasible, within
-from advbook.attacks.targets import tangent_planes
+from advbook.attacks.targets import Targets
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_number
 from advbook.victims.victim import Victim
 
 STEPS = {"l2": 30, "linf": 60, "l1": 120, "l0": 200}
-_PLANES = 5  # classes whose slopes are compared
 
 
 def fmn(
@@ -55,7 +54,7 @@ def fmn(
     largest = float(ball.size(np.ones((1, *pixels.shape[1:])))[0])
     if epsilon is not None:
         largest = min(as_epsilon(epsilon, norm), largest)
-    smallest = max(as_number("small_enough", small_enough), 1 if norm == "l0" else 0)
+    smallest = max(as_number("small_enough", small_enough), 1 if norm == "l0" else eight_bit / 255)
     if largest == 0:
         return pixels
 
@@ -117,18 +116,16 @@ class _Shrinking:
             reading = search.read(remaining)
             fooled = reading.margin > 0
             nearest.had_gradient[rows] |= reading.gradient.any(axis=PIXELS)
-            self._offer(nearest, rows[fooled], reading.images[fooled], originals)
+            usable = fooled & (reading.inside or not self.eight_bit)
+            self._offer(nearest, rows[usable], reading.images[usable], originals)
 
-            change = 1 + 0.3 * remaining**2 + (0.02 if self.ball.order == 0 else 0.003)
-            radius = np.where(fooled, search.radius / change, search.radius * change)
-            if step == 0:
+            before = search.radius
+            if step:
+                radius = self._next_radius(search, reading, remaining, nearest.distances[rows])
+            else:
                 radius = self._first_radius(reading)
-            elif remaining < 0.3:  # time is short, and these have no example at all
-                radius[np.isinf(nearest.distances[rows])] *= 1.2
-            if self.ball.order == 0:
-                radius = np.minimum(radius, nearest.distances[rows] - 0.01)
             search.radius = radius.clip(self.smallest, self.largest).astype(np.float32)
-            search.step(reading.gradient, remaining)
+            search.step(reading.gradient, remaining, room=search.radius - before)
 
             going = ~within(nearest.distances[rows], self.smallest)
             if not going.any():
@@ -144,29 +141,48 @@ class _Shrinking:
         rows = np.flatnonzero(~within(nearest.distances, self.smallest))
         if not rows.size or self.victim.classes == 2:
             return rows[:0], rows[:0]
-        images, logits = originals[rows], self.victim.logits(originals[rows])
-        targets, lengths, _ = tangent_planes(
-            self.victim, self.ball, images, logits, labels[rows], False, _PLANES
+        targets = Targets(self.victim, self.ball, originals[rows], labels[rows])
+        spread = self.ball.spread(
+            min(np.median(nearest.distances[rows]), self.largest), originals.shape[1:]
         )
-        steepest = targets[np.arange(len(rows)), lengths.argmin(axis=1)]
+        count = (
+            1 if self.ball.order == 2 else 7
+        )  # noise measures slopes in L2, and roughly in others
+        far = targets.shortlist(2, count, spread, self.rng)
+        steepest = targets.nearest(np.hstack([targets.ranked[:, :2], far]), 1)[:, 0]
         other = steepest != self.victim.logits(nearest.images[rows]).argmax(axis=1)
-        other &= steepest != targets[:, 0]  # the first search set out that way
         return rows[other], steepest[other]
 
-    def _first_radius(self, reading: Reading) -> np.ndarray:
-        """Return the distance to the boundary if the model were linear, and if that is credible."""
+    def _linear_distance(self, reading: Reading) -> np.ndarray:
+        """Return how much further the boundary is, if the model is linear."""
         gradient = feasible(reading.gradient, reading.images).astype(float)
         slopes = np.linalg.norm(gradient.reshape(len(gradient), -1), self.ball.dual, axis=1)
-        values = gradient[0].size
+        return np.maximum(np.abs(reading.margin), reading.gap) / np.maximum(slopes, 1e-300)
+
+    def _first_radius(self, reading: Reading) -> np.ndarray:
+        """A masked gradient puts the boundary absurdly far away, so cap the linear estimate."""
+        values = reading.images[0].size
         credible = 20 if self.ball.sparse else 0.1 * values ** (1 / self.ball.order)
-        return (np.abs(reading.margin) / np.maximum(slopes, 1e-300)).clip(1e-5 * credible, credible)
+        return self._linear_distance(reading).clip(1e-5 * credible, credible)
+
+    def _next_radius(
+        self, search: Annealing, reading: Reading, remaining: float, nearest: np.ndarray
+    ) -> np.ndarray:
+        fooled, counts_pixels = reading.margin > 0, self.ball.order == 0
+        change = 1 + 0.3 * remaining**2 + (0.02 if counts_pixels else 0.003)
+        shrunk, grown = search.radius / change, search.radius * change
+        if counts_pixels:
+            grown[np.isinf(nearest) & (remaining < 0.3)] *= 1.2  # time is short
+            return np.minimum(np.where(fooled, shrunk, grown), nearest - 0.01)
+        if remaining <= search.tuning.quiet:  # with the noise gone, the slope says how far to go
+            distance = np.minimum(self._linear_distance(reading), search.radius)
+            shrunk = np.minimum(shrunk, search.radius - distance / 2)
+            grown = np.maximum(grown, search.radius + distance)
+        return np.where(fooled, shrunk, grown)
 
     def _offer(
         self, nearest: _Nearest, rows: np.ndarray, found: np.ndarray, originals: np.ndarray
     ) -> None:
-        if self.eight_bit:
-            whole = (np.round(255 * found) / 255 == found).all(axis=PIXELS)
-            rows, found = rows[whole], found[whole]
         distances = self.ball.size(found - originals[rows])
         nearer = (distances < nearest.distances[rows]) & within(distances, self.largest)
         nearest.images[rows[nearer]] = found[nearer]

@@ -12,7 +12,7 @@ from advbook.attacks.annealing import Annealing
 from advbook.attacks.common import as_starts, prepare, warn_of_zero_gradient
 from advbook.attacks.losses import ANY, success_margin
 from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm
-from advbook.attacks.targets import promising_targets
+from advbook.attacks.targets import Targets
 from advbook.batching import batches, fitting_batch, in_batches
 from advbook.inputs import as_count, as_epsilon, as_generator, as_number
 from advbook.victims.victim import Victim
@@ -33,6 +33,7 @@ _HEATS = (
     _Heat(pairs=0.05, fewest=1 / 16, steps=1.5, noise=1.3),
     *[_Heat(pairs=0.02, fewest=1 / 16, steps=1, noise=0.75, polishes=True)] * 3,
 )
+_SHORTLIST = 24  # classes beyond the candidates whose slopes are read
 _LONGEST = 250  # steps in one run
 
 
@@ -63,8 +64,8 @@ def race(
         norm: "linf", "l2", "l1" or "l0".
         steps: Scales every heat. With nine targets, an image that stands costs about 0.7
             times this many gradients on average, and the hardest pairs get four times this many.
-        candidates: How many of the likeliest wrong classes to aim at. With more than ten classes,
-            two that are further behind but rise steeply join them.
+        candidates: How many of the likeliest wrong classes to aim at. Two more join them,
+            which are further behind but rise steeply.
         breadth: Multiplies the number of pairs that go on to each later heat.
         starts: Examples that you have already, for the last heats to improve on.
         stop_early: Leave an image alone from its first success, even if that is the clean image.
@@ -84,6 +85,8 @@ def race(
         track.resume(ball.project(given, pixels, epsilon))
     rows = track.standing()
     track.run(rows, np.full(len(rows), ANY), max(steps // 20, 3), noise=0)
+    if ball.order == math.inf:
+        track.shake(max(steps // 16, 5))
     rows, targets = track.pairs(candidates)
     gaps = np.full(len(rows), np.inf)
     for heat in _HEATS:
@@ -122,11 +125,8 @@ class _Track:
     eight_bit: bool
 
     def __post_init__(self) -> None:
-        self.best = self.images.copy()
-        if self.eight_bit:
-            self.best = self.ball.to_8_bits(self.images, self.images, self.epsilon)
-        logits = in_batches(self.victim.logits, self.size, self.best)
-        self.margins = success_margin(logits, self.labels, self.targeted)
+        self.best, self.margins = self.images.copy(), np.full(len(self.images), -np.inf)
+        self.resume(self.images)
         self.had_gradient = np.zeros(len(self.images), bool)
 
     def standing(self) -> np.ndarray:
@@ -139,7 +139,10 @@ class _Track:
             examples = self.ball.to_8_bits(examples, self.images, self.epsilon)
         logits = in_batches(self.victim.logits, self.size, examples)
         margins = success_margin(logits, self.labels, self.targeted)
-        self._offer(np.arange(len(examples)), examples, margins)
+        (rows,) = np.nonzero(
+            self.ball.holds(examples, self.images, self.epsilon) | (not self.eight_bit)
+        )
+        self._offer(rows, examples[rows], margins[rows])
 
     def pairs(self, candidates: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the target of each pair, for the images that stand."""
@@ -149,13 +152,31 @@ class _Track:
         spread = self.ball.spread(self.epsilon, self.images.shape[1:])
 
         def choose(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            return promising_targets(self.victim, images, labels, candidates, spread, self.rng)
+            targets = Targets(self.victim, self.ball, images, labels)
+            far = targets.shortlist(candidates, _SHORTLIST, spread, self.rng)
+            if far.shape[1] > 2:
+                far = targets.nearest(far, 2)
+            return np.hstack([targets.ranked[:, :candidates], far])
 
         targets = in_batches(choose, self.size, self.images[rows], self.labels[rows])
         return np.tile(rows, targets.shape[1]), targets.T.ravel()
 
+    def shake(self, steps: int) -> None:
+        """Wake the units that no noise inside the box wakes, for as long as that breaks many."""
+        while (rows := self.standing()).size:
+            self.run(rows, np.full(len(rows), ANY), steps, noise=8, boxed=False)
+            if len(self.standing()) >= 0.99 * len(rows):
+                return
+
     def run(
-        self, rows: np.ndarray, targets: np.ndarray, steps: int, noise: float, polish: bool = False
+        self,
+        rows: np.ndarray,
+        targets: np.ndarray,
+        steps: int,
+        noise: float,
+        *,
+        polish: bool = False,
+        boxed: bool = True,
     ) -> np.ndarray:
         """Search for each pair, and return the smallest gap that it came to.
 
@@ -174,6 +195,7 @@ class _Track:
                 targeted=self.targeted,
                 eight_bit=self.eight_bit,
             )
+            search.boxed &= boxed
             if polish:
                 search.resume(self.best[rows[pairs]])
             for remaining in search.countdown():
@@ -193,5 +215,5 @@ class _Track:
 
     def _offer(self, rows: np.ndarray, images: np.ndarray, margins: np.ndarray) -> None:
         np.maximum.at(self.margins, rows, margins)  # an image may be in several pairs
-        best = margins == self.margins[rows]
+        best = (margins == self.margins[rows]) & (margins > -np.inf)
         self.best[rows[best]] = images[best]

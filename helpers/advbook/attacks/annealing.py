@@ -51,6 +51,7 @@ class Annealing:
     Attributes:
         radius: Each row's budget, which the caller may change between steps.
         noise: Each row's multiple of the usual noise.
+        boxed: The noise is kept within the budget, which only a box can do for every value.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Annealing:
     ) -> None:
         self.victim, self.ball, self.rng, self.tuning = victim, ball, rng, _TUNINGS[ball]
         self.targeted, self.eight_bit = targeted, eight_bit
+        self.boxed = ball.order == math.inf
         self.originals, self.labels, self.targets = originals, labels, targets
         self.steps, self.scale = steps, min(self.tuning.short / steps, 1) ** 0.7
         self.images = self.aim = originals
@@ -91,7 +93,7 @@ class Annealing:
         ball, radius, quiet = self.ball, per_image(self.radius), self.tuning.quiet
         images, inside = self.images, True
         if remaining > quiet and self.noise.any():
-            inside = ball.order == math.inf  # only a box can hold noise in every value
+            inside = self.boxed
             first = (
                 self.tuning.noise * per_image(self.noise) * ball.spread(radius, images.shape[1:])
             )
@@ -104,6 +106,8 @@ class Annealing:
             towards, images, self.labels, self.targets
         )
         margin = success_margin(logits, self.labels, self.targeted)
+        if inside and self.eight_bit:  # an image between levels may have no 8-bit neighbour
+            margin[~ball.holds(images, self.originals, radius)] = -np.inf
         if remaining < _COMMIT and not self.targeted:
             leaders = best_other(logits, self.labels)
             self.targets = np.where(self.targets == ANY, leaders, self.targets)
@@ -111,8 +115,8 @@ class Annealing:
             return Reading(images, inside, margin, -ahead, gradient)
         return Reading(images, inside, margin, ahead, -gradient)
 
-    def step(self, gradient: np.ndarray, remaining: float) -> None:
-        """Move along the momentum, and project."""
+    def step(self, gradient: np.ndarray, remaining: float, room: np.ndarray | None = None) -> None:
+        """Move along the momentum, and project. The step also covers any new `room` in the radius."""
         ball, tuning, radius = self.ball, self.tuning, per_image(self.radius)
         self.momentum *= _DECAY
         self.momentum += unit(gradient)
@@ -120,7 +124,10 @@ class Annealing:
         if ball.order != math.inf:  # no part of the step's length may go where clipping undoes it
             direction = feasible(direction, self.originals if tuning.memory else self.images)
         strides = self.scale * tuning.first_step * remaining**2 + self.scale**0.5 * tuning.last_step
-        aim = self.images + strides * ball.stride(radius) * ball.step(direction)
+        length = strides * ball.stride(radius)
+        if room is not None:
+            length = np.maximum(length, ball.stride(per_image(room)))
+        aim = self.images + length * ball.step(direction)
         if tuning.memory:
             aim += tuning.memory * (self.aim - self.images)
         self.aim, self.images = aim, ball.project(aim, self.originals, radius)

@@ -91,7 +91,7 @@ class Norm(ABC):
     def to_8_bits(self, images: np.ndarray, originals: np.ndarray, epsilon: Budget) -> np.ndarray:
         """Round images in the budget to whole levels, and keep them in it if that can be done."""
         rounded, budgets = _rounded(images), np.broadcast_to(np.ravel(epsilon), len(images))
-        for share in (0.998, 0.99, 0.97, 0.9, 0.7, 0):
+        for share in (0.998, 0.99, 0.97, 0.9, 0.7, 0.5, 0.25, 0):
             over = ~self.holds(rounded, originals, budgets)
             if over.any():
                 smaller = per_image(share * budgets[over])

@@ -8,7 +8,7 @@ from advbook.attacks.random_search import signs
 from advbook.victims.victim import Victim
 
 _PROBES = 6
-_STEEP = 2
+_TOGETHER = 3  # backward passes that share a forward pass, and are compiled as one
 
 
 def tangent_planes(
@@ -17,12 +17,11 @@ def tangent_planes(
     images: np.ndarray,
     logits: np.ndarray,
     labels: np.ndarray,
-    targeted: bool,
-    candidates: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the likeliest other classes, with each boundary's distance and normal if linear."""
+    targets: np.ndarray,
+    targeted: bool = False,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distance and the normal of each target's boundary, if the model were linear."""
     classes = np.arange(victim.classes)
-    targets = ranked_targets(logits, labels)[:, : 1 if targeted else candidates]
     weights = (targets[..., None] == classes).astype(np.float32) - (
         labels[:, None, None] == classes
     )
@@ -31,41 +30,46 @@ def tangent_planes(
     gaps += 10 * CLEARANCE * scale(logits)[:, None]
     normals = feasible(victim.jacobian(images, weights), images[:, None])
     rates = np.linalg.norm(normals.reshape(*gaps.shape, -1).astype(np.float64), ball.dual, axis=2)
-    lengths = np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0)
-    return targets, lengths, normals
+    return np.divide(gaps, rates, out=np.full(gaps.shape, np.inf), where=rates > 0), normals
 
 
-def promising_targets(
-    victim: Victim,
-    images: np.ndarray,
-    labels: np.ndarray,
-    candidates: int,
-    spread: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Return the `candidates` likeliest wrong classes, and among many, the two steepest others.
+class Targets:
+    """The wrong classes of one batch.
 
-    A class that is far behind is still near if its logit rises steeply
-    ([MALT](https://arxiv.org/abs/2407.02240)). How much noise of size `spread` moves it measures
-    that for all classes at once, where MALT takes a gradient for each.
+    A class that is far behind is still near if its logit rises steeply, as
+    [MALT](https://arxiv.org/abs/2407.02240) observes.
     """
-    logits = victim.logits(images).astype(float)
-    ranked = ranked_targets(logits, labels)
-    likeliest, others = ranked[:, :candidates], ranked[:, candidates:]
-    if victim.classes <= 10 or not others.size:
-        return likeliest
 
-    def gaps(logits: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(logits, labels[:, None], 1) - np.take_along_axis(
-            logits, others, 1
-        )
+    def __init__(self, victim: Victim, ball: Norm, images: np.ndarray, labels: np.ndarray) -> None:
+        self.victim, self.ball, self.images, self.labels = victim, ball, images, labels
+        self.logits = victim.logits(images)
+        self.ranked = ranked_targets(self.logits, labels)
 
-    moves = []
-    for _ in range(_PROBES):
-        noise = spread * signs(rng, *images.shape)
-        moves.append(
-            gaps(victim.logits(np.clip(images + noise, 0, 1)).astype(float)) - gaps(logits)
-        )
-    distances = gaps(logits) / np.maximum(np.sqrt(np.square(moves).sum(axis=0)), 1e-30)
-    steepest = np.take_along_axis(others, np.argsort(distances, axis=1)[:, :_STEEP], 1)
-    return np.concatenate([likeliest, steepest], axis=1)
+    def nearest(self, targets: np.ndarray, count: int) -> np.ndarray:
+        """Return those of the targets whose tangent planes are nearest, at a gradient for each."""
+        given = self.victim, self.ball, self.images, self.logits, self.labels
+        parts = np.split(targets, range(_TOGETHER, targets.shape[1], _TOGETHER), axis=1)
+        distances = np.concatenate([tangent_planes(*given, part)[0] for part in parts], axis=1)
+        return np.take_along_axis(targets, np.argsort(distances, axis=1)[:, :count], axis=1)
+
+    def shortlist(
+        self, skip: int, count: int, spread: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return the classes after the `skip` likeliest that noise brings nearest to the label.
+
+        A few forward passes thus estimate the slopes of all the classes, be they thousands.
+        """
+        others = self.ranked[:, skip:]
+        if others.shape[1] <= count:
+            return others
+
+        def gaps(logits: np.ndarray) -> np.ndarray:
+            own = np.take_along_axis(logits, self.labels[:, None], axis=1).astype(float)
+            return own - np.take_along_axis(logits, others, axis=1)
+
+        clean, squares = gaps(self.logits), 0
+        for _ in range(_PROBES):
+            noisy = np.clip(self.images + spread * signs(rng, *self.images.shape), 0, 1)
+            squares += np.square(gaps(self.victim.logits(noisy.astype(np.float32))) - clean)
+        distances = clean / np.maximum(np.sqrt(squares), 1e-30)
+        return np.take_along_axis(others, np.argsort(distances, axis=1)[:, :count], axis=1)

@@ -14,7 +14,7 @@ from advbook.evaluation.evidence import gripped
 from advbook.evaluation.guides import Guides
 from advbook.evaluation.judge import Judge, Worst
 from advbook.evaluation.protocol import Setup
-from advbook.evaluation.stages import Attack, Stage, Stages, opening, usual_names
+from advbook.evaluation.stages import Attack, Stage, Stages, Trial, opening, usual_names
 from advbook.inputs import as_labels
 from advbook.victims.defence import Detector
 from advbook.victims.victim import Victim
@@ -174,7 +174,7 @@ class _Contest:
 
     def __init__(self, ensemble: Ensemble, worst: Worst) -> None:
         self.ensemble, self.worst, self.setup = ensemble, worst, worst.setup
-        self.checks: list[tuple[Stage, Stage]] = []  # still to run, each with its trial
+        self.checks: list[tuple[Stage, Trial]] = []  # still to run, each with its trial
         self.taken_over: set[str] = set()  # the checks that found what the gradients had missed
         self.grip = np.full(len(worst.images), np.nan)
         self.handful = max(fitting_batch(worst.images) // 6, 2)  # 21 if they are small
@@ -218,31 +218,25 @@ class _Contest:
             self.grip[rows] = gripped(self.ensemble.probe(), self.setup, *given)
         return self.grip != 0
 
-    def _check(self, stage: Stage, trial: Stage) -> None:
-        """Try an attack on a share of the survivors. While it finds more, give it ever more."""
+    def _check(self, stage: Stage, trial: Trial) -> None:
+        """Try an attack on a share of the survivors. It takes over if it finds what was missed."""
         worst, rng = self.worst, np.random.default_rng(self.setup.seed)
         order, has_grip = worst.nearest_first(), self.gripped(worst.errors < 0.5)
         count = max(round(self.setup.effort.checked * len(order)), self.handful)
         nearest, others = order[: count // 2], rng.permutation(order[count // 2 :])
-        share = np.concatenate([order[~has_grip[order]], nearest, others[: count - len(nearest)]])
-        if not self._finds_more(trial, np.unique(share)):
-            return
-        order = np.concatenate([share, order])
-        order = order[np.sort(np.unique(order, return_index=True)[1])]
-        count = len(np.unique(share))
-        while self._finds_more(stage, order[: (count := 4 * count)]):
-            self.taken_over.add(stage.name)
-            order = order[count:]
+        share = np.union1d(order[~has_grip[order]], [*nearest, *others[: count - len(nearest)]])
 
-    def _finds_more(self, stage: Stage, rows: np.ndarray) -> bool:
-        """Say whether an attack breaks an image, or comes far nearer on a quarter of them."""
-        worst = self.worst
-        rows = rows[worst.errors[rows] < 1]
-        before = worst.nearness[rows]
-        self._attack(stage, rows)
-        gain = worst.nearness[rows] - before
-        nearer = (gain > -before / 2) & (gain > (before - worst.clean_nearness[rows]) / 10)
-        return bool(worst.errors[rows].any() or nearer.sum() > len(rows) / 4)
+        before = worst.nearness[share]
+        self._attack(stage._replace(run=trial.on_a_share), share)
+        gain = worst.nearness[share] - before
+        far_nearer = (gain > -before / 2) & (gain > (before - worst.clean_nearness[share]) / 10)
+        if trial.on_all:
+            self._attack(stage._replace(run=trial.on_all), order)
+        if worst.errors[nearest].any():  # a near miss may fall by luck, so try the next nearest
+            self._attack(stage, order[: 4 * count])
+        if worst.errors[others].any() or far_nearer.mean() > 0.25:
+            self.taken_over.add(stage.name)
+            self._attack(stage, order)
 
     def _attack(self, stage: Stage, rows: np.ndarray) -> None:
         worst = self.worst

@@ -18,25 +18,35 @@ def smallest_perturbations(worst: Worst, guide: Victim | None) -> np.ndarray:
     It looks no further than the largest of the budgets, and no nearer than the smallest.
     """
     setup, distances = worst.setup, np.full(len(worst.images), np.inf)
-    rows = np.flatnonzero(worst.clean.errors < 0.5)
-    if guide is None or not rows.size:
-        return distances
-    with without_gradient_warning():
-        found = attacks.fmn(
-            guide,
-            worst.images[rows],
-            worst.labels[rows],
-            epsilon=setup.budgets[-1],
-            small_enough=setup.budgets[1],
-            norm=setup.norm,
-            steps=max(STEPS[setup.norm] * setup.effort.steps // 200, 15),
-            seed=setup.seed,
-            batch_size=setup.batch_size,
-        )
-    won = worst.judge.ask(found, worst.labels[rows]).errors >= 0.5
-    distances[rows[won]] = setup.ball.size(found - worst.images[rows])[won]
-    news = within(distances[rows], setup.epsilon) & (worst.errors[rows] < 0.5)
-    worst.offer(rows[news], found[news], FMN)
+
+    def search(rows: np.ndarray, labels: np.ndarray, *, targeted: bool) -> None:
+        if guide is None or not rows.size:
+            return
+        with without_gradient_warning():
+            found = attacks.fmn(
+                guide,
+                worst.images[rows],
+                labels[rows],
+                epsilon=setup.budgets[-1],
+                small_enough=setup.budgets[1],
+                norm=setup.norm,
+                steps=max(STEPS[setup.norm] * setup.effort.steps // 200, 15),
+                targeted=targeted,
+                seed=setup.seed,
+                batch_size=setup.batch_size,
+            )
+        won = worst.judge.ask(found, worst.labels[rows]).errors >= 0.5
+        sizes = np.where(won, setup.ball.size(found - worst.images[rows]), np.inf)
+        distances[rows] = np.minimum(distances[rows], sizes)
+        news = within(sizes, setup.epsilon) & (worst.errors[rows] < 0.5)
+        worst.offer(rows[news], found[news], FMN)
+
+    right = worst.clean.errors < 0.5
+    search(np.flatnonzero(right), worst.labels, targeted=False)
+    # Where an attack did better, it has found a class that FMN overlooked.
+    overlooked = right & (worst.errors == 1) & ~within(distances, setup.epsilon)
+    known = guide is not None and worst.answers < guide.classes
+    search(np.flatnonzero(overlooked & known), worst.answers, targeted=True)
     return distances
 
 

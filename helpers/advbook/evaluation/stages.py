@@ -26,6 +26,13 @@ _WEIGHED = 100  # wrong classes whose slopes DeepFool compares
 _FEWEST_STEPS = 20  # in a round that is to confirm the first
 
 
+class Trial(NamedTuple):
+    """Cheaper forms of an attack, which must find something before it runs in full."""
+
+    on_a_share: Attack
+    on_all: Attack | None = None
+
+
 class Stage(NamedTuple):
     """`run(images, labels)` returns examples. Several stages may share a name."""
 
@@ -33,7 +40,7 @@ class Stage(NamedTuple):
     run: Callable[..., np.ndarray]
     resumes: bool = False  # it also takes `starts`, each image's best example so far
     hides: bool = False  # it is only worth running where the classifier has been fooled
-    trial: "Stage | None" = None  # it runs only if this cheaper form finds something
+    trial: Trial | None = None
 
     def attempt(self, images: np.ndarray, labels: np.ndarray, starts: np.ndarray) -> np.ndarray:
         with without_gradient_warning():
@@ -163,8 +170,8 @@ class Stages:
         for loss in ("dlr",) if self.trusted else losses:
             for suffix, guide in guides.gradients.items():
                 stage = Stage(f"APGD-{_TITLES[loss]}{suffix}", self._apgd(guide, loss, setup))
-                yield self._as_check(stage, candidates=1)
-        for suffix, guide in guides.gradients.items():
+                yield self._as_check(stage, Trial(partial(stage.run, candidates=1)))
+        for suffix, guide in guides.gradients.items():  # only the race looks for steep classes
             if guides.random and guide.classes - 1 > max(setup.effort.candidates, 9):
                 yield Stage(f"race{suffix}", self._race(guide, setup, number), resumes=True)
 
@@ -184,11 +191,9 @@ class Stages:
             batch_size=self.guides.size,
         )
 
-    def _as_check(self, stage: Stage, **cheaper: int) -> Stage:
+    def _as_check(self, stage: Stage, trial: Trial) -> Stage:
         """Beside a trusted gradient, an attack has to show on a few images that it adds to it."""
-        if not self.trusted:
-            return stage
-        return stage._replace(trial=stage._replace(run=partial(stage.run, **cheaper)))
+        return stage._replace(trial=trial) if self.trusted else stage
 
     def _with_queries(self, setup: Setup, number: int) -> Iterator[Stage]:
         """Yield the attacks that stand in for a gradient which is missing or only rough."""
@@ -320,7 +325,9 @@ class Stages:
             seed=setup.seed,
             batch_size=self.guides.size,
         )
-        cheaper = {"queries": max(queries // 5, min(queries, 200))}
-        if not setup.ball.sparse:
-            cheaper["horizon"] = 2000
-        return self._as_check(Stage(_search_name(setup), attack, resumes=resumes), **cheaper)
+        early = attack if setup.ball.sparse else partial(attack, horizon=2000)
+        trial = Trial(
+            on_a_share=partial(early, queries=max(queries // 5, min(queries, 200))),
+            on_all=partial(early, queries=max(queries // 100, min(queries, 20))),
+        )
+        return self._as_check(Stage(_search_name(setup), attack, resumes=resumes), trial)

@@ -48,8 +48,8 @@ class Audited(ABC):
 
     @property
     @abstractmethod
-    def title(self) -> str | None:
-        """The defence's name on the leaderboard, or None to stay off it."""
+    def title(self) -> str:
+        """The defence's name on the leaderboard."""
 
     @property
     @abstractmethod

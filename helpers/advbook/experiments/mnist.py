@@ -1,6 +1,6 @@
 """The experiments on the defences that the book tries on MNIST."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -32,18 +32,23 @@ DEFENCES: dict[str, tuple[str, str, int | None]] = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class _OnDigits(Audited):
+    dataset: str = "mnist"
+    epsilon: float = 0.3
+    split: str = "test"
+    count: int = 1000
+
+
 @dataclass(frozen=True)
-class Defended(Audited):
+class Defended(_OnDigits):
     """One defence under textbook FGSM and PGD, which ignore any squeezer, and under the audit."""
 
     defence: str
-    _: KW_ONLY
-    dataset: str = "mnist"
-    epsilon: float = 0.3
 
     @property
-    def title(self) -> str | None:
-        return DEFENCES[self.defence][0] if self.split == "sample" else None
+    def title(self) -> str:
+        return DEFENCES[self.defence][0]
 
     @property
     def models(self) -> list[str]:
@@ -92,13 +97,10 @@ class Defended(Audited):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SqueezingAlarm(Audited):
+class SqueezingAlarm(_OnDigits):
     """The squeezing detector, at 5% false positives."""
 
     bits: int
-    dataset: str = "mnist"
-    epsilon: float = 0.3
-    effort: Effort = Effort(queries=2000, rounds=7)  # noqa: RUF009
 
     @property
     def title(self) -> str:
@@ -119,12 +121,11 @@ class SqueezingAlarm(Audited):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Smoothing(Audited):
+class Smoothing(_OnDigits):
     """Randomized smoothing. The audit attacks single votes, and a fresh count of many judges."""
 
     sigma: float = 0.5
     votes: int = 1000
-    dataset: str = "mnist"
     epsilon: float = 1.0
     norm: str = "l2"
     effort: Effort = Effort(steps=40, candidates=3, queries=500, draws=16)  # noqa: RUF009
@@ -163,7 +164,7 @@ class Smoothing(Audited):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Undefended(Audited):
+class Undefended(_OnDigits):
     """A classifier alone, to compare with the defences that have an L2 budget."""
 
     classifier: str

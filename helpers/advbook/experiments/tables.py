@@ -17,21 +17,15 @@ TABLES: dict[str, Any] = {
     "fashion_mnist/vae-evasion": vae.Evasion(dataset="fashion_mnist"),
     "fashion_mnist/vae-ablation": vae.AblationEvasion("fashion_mnist"),
     **{f"mnist/audit-{name}": mnist.Defended(name) for name in mnist.DEFENCES},
-    **{
-        f"mnist/audit-{name}-test": mnist.Defended(name, split="test", count=1000)
-        for name in ("adversarial-pgd", "interval-bounds")
-    },
     **pixeldefend.tables("fashion_mnist"),
     **pixeldefend.tables("cifar10"),
     "imagenet/sticker": physical.Hijacking(),
     "coco/sticker": physical.Hiding(),
-    "mnist/undefended-l2-1": mnist.Undefended(dataset="mnist", classifier="strided", epsilon=1.0),
-    **{
-        f"{dataset}/undefended-l2-2": mnist.Undefended(
-            dataset=dataset, classifier="cnn", epsilon=2.0
-        )
-        for dataset in ("mnist", "fashion_mnist")
-    },
+    "mnist/undefended-l2-1": mnist.Undefended(classifier="strided", epsilon=1.0),
+    "mnist/undefended-l2-2": mnist.Undefended(classifier="cnn", epsilon=2.0),
+    "fashion_mnist/undefended-l2-2": mnist.Undefended(
+        dataset="fashion_mnist", split="sample", count=300, classifier="cnn", epsilon=2.0
+    ),
     "mnist/smoothing": mnist.Smoothing(),
     **{f"mnist/squeezing-alarm-{bits}": mnist.SqueezingAlarm(bits=bits) for bits in (3, 1)},
 }
@@ -57,10 +51,8 @@ def compute(name: str, *, folder: Path = stored.RESULTS) -> None:
     stored.Table(settings(name), weights, listing, verdict, outcomes).save(name, folder=folder)
 
 
-def listing_of(experiment: Audited) -> stored.Listing | None:
+def listing_of(experiment: Audited) -> stored.Listing:
     """Return where an experiment belongs on the leaderboard."""
-    if experiment.title is None:
-        return None
     minutes = round(sum(zoo.card(name)["minutes"] for name in experiment.trained), 1)
     return stored.Listing(
         experiment.dataset, experiment.norm, experiment.epsilon, experiment.title, minutes

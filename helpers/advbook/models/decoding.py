@@ -63,16 +63,15 @@ class Decoder(keras.Model):
     def run(self, given: np.ndarray, batch_size: int, description: str) -> np.ndarray:
         """Return float32 images in [0, 1].
 
-        XLA takes seconds to compile for each size of batch, so a last, short batch goes in eights
-        and ones.
+        XLA takes seconds to compile for each size of batch, so a call uses just one of a few sizes:
+        the largest that needs little padding.
         """
-        images, size = np.zeros(given.shape, np.float32), as_count("batch_size", batch_size)
-        for batch in batches(len(given), size, description):
-            start, stop, _ = batch.indices(len(given))
-            while start < stop:
-                rows = slice(start, start + max(n for n in (size, 8, 1) if n <= stop - start))
-                images[rows] = self.predict_on_batch(given[rows].astype(self.dtype))
-                start = rows.stop
+        images, largest = np.zeros(given.shape, np.float32), as_count("batch_size", batch_size)
+        sizes = [n for n in (largest, 512, 64, 8, 1) if n <= largest]
+        size = next(n for n in sizes if -len(given) % n <= max(len(given) / 3, 5))
+        for rows in batches(len(given), size, description):
+            padded = np.resize(given[rows].astype(self.dtype), (size, *given.shape[1:]))
+            images[rows] = self.predict_on_batch(padded)[: len(given[rows])]
         return images / TOP
 
     def call(self, given: Any) -> Any:

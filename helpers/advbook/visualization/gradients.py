@@ -1,10 +1,12 @@
 """Maps of where a class's score comes from, read off one backward pass.
 
-The pass is compiled, since an eager one also computes the gradients of all the kernels.
+The pass is compiled, since an eager one also computes the gradients of all the kernels, and it is
+kept for the next call.
 """
 
+from collections.abc import Hashable
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -33,12 +35,18 @@ def attention(model: keras.Model, image: ArrayLike, label: int | None = None) ->
     The class is `label`, or else the predicted one. Each map has shape (height, width).
     """
     pixels = one_image(image)
-    view = models.Logits(model, pixels.shape[1:])
-    stack = feature_stack(model)
+    view, lengths = _attention(model, _structure(model), pixels.shape[1:])
     labels = None if label is None else as_labels(label, 1, view.classes)
+    return [models.checked(length.numpy()) for length in lengths(pixels, labels)]
 
-    @partial(compiled, autograph=False)
-    def lengths(batch: Any) -> list[Any]:
+
+@lru_cache(maxsize=4)
+def _attention(
+    model: keras.Model, _: Hashable, shape: tuple[int, ...]
+) -> tuple[models.Logits, Any]:
+    view, stack = models.Logits(model, shape), feature_stack(model)
+
+    def lengths(batch: Any, labels: Any) -> list[Any]:
         logits, calls = _record(view, stack, batch)
         layouts = follow(batch)
         calls = _with_maps(calls, layouts)
@@ -51,7 +59,7 @@ def attention(model: keras.Model, image: ArrayLike, label: int | None = None) ->
             maps.append(tf.norm(tf.cast(channels_last[0], "float32"), axis=-1))
         return maps
 
-    return [models.checked(length.numpy()) for length in lengths(pixels)]
+    return view, compiled(lengths, autograph=False)
 
 
 def grad_cam(
@@ -76,11 +84,27 @@ def grad_cam(
         plus_plus: Weigh the channels as Grad-CAM++ does.
     """
     pixels = as_images(images)
-    view = models.Logits(model, pixels.shape[1:])
+    view, explain = _grad_cam(model, _structure(model), pixels.shape[1:], layer, plus_plus)
     classes = None if labels is None else as_labels(labels, len(pixels), view.classes)
+    maps = np.zeros(pixels.shape[:3], np.float32)
+    for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Explaining"):
+        maps[rows] = explain(pixels[rows], None if classes is None else classes[rows])
+    maps = np.maximum(models.checked(maps), 0)
+    peaks = maps.max(axis=(1, 2), keepdims=True)
+    return maps / np.where(peaks > 0, peaks, 1)
+
+
+@lru_cache(maxsize=8, typed=True)
+def _grad_cam(
+    model: keras.Model,
+    _: Hashable,
+    shape: tuple[int, ...],
+    layer: int | str | None,
+    plus_plus: bool,
+) -> tuple[models.Logits, Any]:
+    view = models.Logits(model, shape)
     watched, which = _watched(model, layer)
 
-    @partial(compiled, autograph=False)
     def explain(batch: Any, wanted: Any) -> Any:
         logits, calls = _record(view, watched, batch)
         layouts = follow(batch)
@@ -100,14 +124,14 @@ def grad_cam(
             for tensor in (output, gradient)
         )
         evidence = tf.reduce_sum(_weights(features, gradients, plus_plus) * features, 3, True)
-        return tf.image.resize(evidence, pixels.shape[1:3])[..., 0]
+        return tf.image.resize(evidence, shape[:2])[..., 0]
 
-    maps = np.zeros(pixels.shape[:3], np.float32)
-    for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Explaining"):
-        maps[rows] = explain(pixels[rows], None if classes is None else classes[rows])
-    maps = np.maximum(models.checked(maps), 0)
-    peaks = maps.max(axis=(1, 2), keepdims=True)
-    return maps / np.where(peaks > 0, peaks, 1)
+    return view, compiled(explain, autograph=False)
+
+
+def _structure(model: keras.Model) -> Hashable:
+    """Return what a kept trace depends on. It follows the weights by itself."""
+    return tuple((layer, getattr(layer, "activation", None)) for layer in model._flatten_layers())
 
 
 def _weights(features: Any, gradients: Any, plus_plus: bool) -> Any:
