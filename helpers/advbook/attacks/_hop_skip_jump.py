@@ -38,6 +38,9 @@ def hop_skip_jump(
 ) -> np.ndarray:
     """Look for the nearest image that fools the model, from its decisions alone.
 
+    After [Chen et al.](https://arxiv.org/abs/1904.02144). Unlike theirs, this starts with 40 probes
+    and not 100, and always bisects ten times.
+
     Args:
         model: An `Oracle`, or anything that one can wrap.
         epsilon: If given, an image stops once it is within this budget. One that never gets there
