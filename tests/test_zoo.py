@@ -124,6 +124,6 @@ def test_retraining_leaves_the_shipped_weights_alone(needs, monkeypatch, tmp_pat
 )
 def test_the_robust_models_hold_their_targets_on_test_images(name, row, target):
     """No target is set under an accuracy under attack, which only a better attack could miss."""
-    outcomes = stored.load(f"mnist/audit-{name}-test")[row]
+    outcomes = stored.load(f"mnist/audit-{name}")[row]
     assert len(outcomes) >= 1000 and outcomes.mean() >= target
     assert zoo.card(f"mnist/{name}")["minutes"] <= 60

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.annealing import Annealing, Reading
+from advbook.attacks.annealing import TUNINGS, Annealing, Reading
 from advbook.attacks.common import prepare, warn_of_zero_gradient
 from advbook.attacks.losses import ANY, ranked_targets
 from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm, feasible, within
@@ -16,6 +16,14 @@ from advbook.inputs import as_count, as_epsilon, as_generator, as_number
 from advbook.victims.victim import Victim
 
 STEPS = {"l2": 30, "linf": 60, "l1": 120, "l0": 200}
+# Noise outside the ball that fools the model shrinks the radius, so there is less than in a race.
+_TUNINGS = TUNINGS | {
+    NORMS["l2"]: TUNINGS[NORMS["l2"]]._replace(
+        noise=2.1, quiet=0.4, first_step=2.2, last_step=0.08
+    ),
+    NORMS["l1"]: TUNINGS[NORMS["l1"]]._replace(noise=2.75),
+    NORMS["l0"]: TUNINGS[NORMS["l0"]]._replace(noise=2.75),
+}
 
 
 def fmn(
@@ -106,9 +114,10 @@ class _Shrinking:
             return
         search = Annealing(
             *(self.victim, self.ball, originals[rows], labels[rows], targets, self.rng),
+            tuning=_TUNINGS[self.ball],
             steps=self.steps + 1,
             radius=0,
-            noise=0.5 if self.ball.order < np.inf else 1,  # noise that fools shrinks the radius
+            noise=1,
             targeted=self.targeted,
             eight_bit=self.eight_bit,
         )

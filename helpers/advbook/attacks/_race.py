@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbook import models
-from advbook.attacks.annealing import Annealing
+from advbook.attacks.annealing import TUNINGS, Annealing
 from advbook.attacks.common import as_starts, prepare, warn_of_zero_gradient
 from advbook.attacks.losses import ANY, success_margin
 from advbook.attacks.norms import NORMS, PIXELS, Norm, as_norm
@@ -189,6 +189,7 @@ class _Track:
             search = Annealing(
                 *(self.victim, self.ball, self.images[rows[pairs]], self.labels[rows[pairs]]),
                 *(targets[pairs], self.rng),
+                tuning=TUNINGS[self.ball],
                 steps=steps // runs,
                 radius=self.epsilon,
                 noise=noise * 2 ** self.rng.uniform(-0.7 - polish, 0.4, len(pairs)),

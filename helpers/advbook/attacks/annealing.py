@@ -18,7 +18,7 @@ _MOST_NOISE = 0.6  # more would leave nothing of the image
 _COMMIT = 0.7  # with this much of a run left, a row that may take any class picks the leading one
 
 
-class _Tuning(NamedTuple):
+class Tuning(NamedTuple):
     noise: float  # its first deviation, as a multiple of the norm's `spread`
     quiet: float  # the share of the steps that have none
     first_step: float  # in strides
@@ -27,11 +27,11 @@ class _Tuning(NamedTuple):
     memory: float = 0.0  # the share of what the projection cut off that the next step gets back
 
 
-_TUNINGS = {
-    NORMS["linf"]: _Tuning(noise=1.25, quiet=0.2, first_step=2, last_step=0.04, short=20),
-    NORMS["l2"]: _Tuning(noise=7.5, quiet=0.3, first_step=1.5, last_step=0.04, short=20),
-    NORMS["l1"]: _Tuning(noise=5.5, quiet=0.3, first_step=3.5, last_step=0.08),
-    NORMS["l0"]: _Tuning(noise=5.5, quiet=0.45, first_step=4, last_step=1, memory=0.6),
+TUNINGS = {
+    NORMS["linf"]: Tuning(noise=1.25, quiet=0.2, first_step=2, last_step=0.04, short=20),
+    NORMS["l2"]: Tuning(noise=7.5, quiet=0.3, first_step=1.5, last_step=0.04, short=20),
+    NORMS["l1"]: Tuning(noise=5.5, quiet=0.3, first_step=3.5, last_step=0.08),
+    NORMS["l0"]: Tuning(noise=5.5, quiet=0.45, first_step=4, last_step=1, memory=0.6),
 }
 
 
@@ -63,13 +63,14 @@ class Annealing:
         targets: np.ndarray,
         rng: np.random.Generator,
         *,
+        tuning: Tuning,
         steps: int,
         radius: float,
         noise: float | np.ndarray,
         targeted: bool,
         eight_bit: bool,
     ) -> None:
-        self.victim, self.ball, self.rng, self.tuning = victim, ball, rng, _TUNINGS[ball]
+        self.victim, self.ball, self.rng, self.tuning = victim, ball, rng, tuning
         self.targeted, self.eight_bit = targeted, eight_bit
         self.boxed = ball.order == math.inf
         self.originals, self.labels, self.targets = originals, labels, targets
@@ -116,7 +117,7 @@ class Annealing:
         return Reading(images, inside, margin, ahead, -gradient)
 
     def step(self, gradient: np.ndarray, remaining: float, room: np.ndarray | None = None) -> None:
-        """Move along the momentum, and project. The step also covers any new `room` in the radius."""
+        """Move along the momentum, and project. The step covers any new `room` in the radius."""
         ball, tuning, radius = self.ball, self.tuning, per_image(self.radius)
         self.momentum *= _DECAY
         self.momentum += unit(gradient)

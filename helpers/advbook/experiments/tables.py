@@ -26,8 +26,9 @@ TABLES: dict[str, Any] = {
     "fashion_mnist/undefended-l2-2": mnist.Undefended(
         dataset="fashion_mnist", split="sample", count=300, classifier="cnn", epsilon=2.0
     ),
-    "mnist/smoothing": mnist.Smoothing(),
-    **{f"mnist/squeezing-alarm-{bits}": mnist.SqueezingAlarm(bits=bits) for bits in (3, 1)},
+    "mnist/smoothing": mnist.Smoothing(split="sample", count=300),
+    "mnist/squeezing-alarm-3": mnist.SqueezingAlarm(bits=3),
+    "mnist/squeezing-alarm-1": mnist.SqueezingAlarm(bits=1, split="sample", count=300),
 }
 
 
