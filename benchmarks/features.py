@@ -52,7 +52,7 @@ def on_small_images(count: int) -> Iterator[Feature]:
 
 
 def on_a_photo() -> Iterator[Feature]:
-    model, size = zoo.load("imagenet/vgg11"), "1 × 224², VGG11"
+    model, size = zoo.load("imagenet/vgg16"), "1 × 224², VGG16"
     photo, label = (array[-1:] for array in imagenet.load(2))
     budget = {"epsilon": 2 / 255}
     yield "`fgsm`", size, partial(attacks.fgsm, model, photo, label, **budget)

@@ -47,7 +47,7 @@ if __name__ == "__main__":
     small, deep = networks.twins("cnn_a_mnist").torch, reference.resnet32_cifar10().eval()
     rows = [
         contest("`cnn_a_mnist`", small, datasets.load("mnist", "test", 512), 0.3, 40),
-        contest("ResNet-32", deep, datasets.load("cifar10", "test", 128), 1 / 255, 5),
-        contest("ResNet-18", networks.resnet18(), imagenet.load(10), 0.25 / 255, 5),
+        contest("ResNet-32", deep, datasets.load("cifar10", "test", 64), 1 / 255, 20),
+        contest("ResNet-18", networks.resnet18(), imagenet.load(8), 0.25 / 255, 15),
     ]
     publish("pgd_torch", rows, versions("torch"))

@@ -20,7 +20,7 @@ from advbook.victims.victim import Victim
 
 class _Heat(NamedTuple):
     pairs: float  # for each image that stands
-    fewest: float  # pairs, as a share of a batch: on small images a few more cost next to nothing
+    fewest: float  # pairs, as a share of `spare`: on small images a few more cost little
     steps: float  # as a multiple of the attack's `steps`
     noise: float
     polishes: bool = False  # it goes on from the best example, and does not start afresh
@@ -29,9 +29,10 @@ class _Heat(NamedTuple):
 _HEATS = (
     _Heat(pairs=math.inf, fewest=0, steps=0.03, noise=0.5),
     _Heat(pairs=1, fewest=1 / 2, steps=0.12, noise=1),
-    _Heat(pairs=0.25, fewest=1 / 8, steps=0.5, noise=1.3),
-    _Heat(pairs=0.05, fewest=1 / 16, steps=1.5, noise=1.3),
-    *[_Heat(pairs=0.02, fewest=1 / 16, steps=1, noise=0.75, polishes=True)] * 3,
+    _Heat(pairs=0.25, fewest=1 / 4, steps=0.5, noise=1.3),
+    _Heat(pairs=0.05, fewest=1 / 4, steps=1.5, noise=1.3),
+    _Heat(pairs=0, fewest=1 / 8, steps=5, noise=1.2),
+    *[_Heat(pairs=0.02, fewest=1 / 8, steps=1, noise=0.75, polishes=True)] * 3,
 )
 _SHORTLIST = 24  # classes beyond the candidates whose slopes are read
 _LONGEST = 250  # steps in one run
@@ -56,14 +57,14 @@ def race(
 ) -> np.ndarray:
     """Successive halving over (image, target) pairs, each searched by PGD with a noisy gradient.
 
-    Every pair gets a few steps. Those that came nearest to success get more, in three further
+    Every pair gets a few steps. Those that came nearest to success get more, in further
     heats, each of which goes on down the ranking for as long as it breaks many. Last, the nearest
     misses are polished. An image's effort depends on the others, so attack them all in one call.
 
     Args:
         norm: "linf", "l2", "l1" or "l0".
         steps: Scales every heat. With nine targets, an image that stands costs about 0.7
-            times this many gradients on average, and the hardest pairs get four times this many.
+            times this many gradients on average, and the hardest pairs get up to ten times as many.
         candidates: How many of the likeliest wrong classes to aim at. Two more join them,
             which are further behind but rise steeply.
         breadth: Multiplies the number of pairs that go on to each later heat.
@@ -89,9 +90,12 @@ def race(
         track.shake(max(steps // 16, 5))
     rows, targets = track.pairs(candidates)
     gaps = np.full(len(rows), np.inf)
+    spare = (
+        fitting_batch(pixels) ** 2 / 128 * min(steps / 100, 1)
+    )  # 128 for digits, under 1 for photos
     for heat in _HEATS:
         length, standing = max(round(heat.steps * steps), 3), len(track.standing())
-        fewest = int(min(heat.fewest * fitting_batch(pixels) * min(steps / 100, 1), 2 * standing))
+        fewest = int(min(heat.fewest * spare, 2 * standing))
         entrants = round(min(max(breadth * heat.pairs * max(standing, 1), fewest), len(rows)))
         if heat.polishes:
             nearest = track.standing()[:entrants]

@@ -110,7 +110,8 @@ class Loop:
             reading = probe(images, labels, True)
             assert reading.gradient is not None
             direction = reading.gradient
-            best.had_gradient[rows] |= direction.any(axis=PIXELS)
+            if not best.had_gradient[rows].all():
+                best.had_gradient[rows] |= direction.any(axis=PIXELS)
             done = reading.success & self.stop_early
             if self.keep_best:
                 best.offer(rows, images, reading)

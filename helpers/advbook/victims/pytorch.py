@@ -20,7 +20,7 @@ _FLAT = {"ceil", "fix", "floor", "floor_divide", "floordiv", "round", "sgn", "si
 
 class TorchAdapter(BridgedAdapter):
     def __init__(self, module: torch.nn.Module) -> None:
-        self.module = module
+        self.module, self.layout = module, torch.channels_last
         weights = [*module.parameters(), *module.buffers(), torch.zeros(())]
         self.like = next(weight for weight in weights if weight.is_floating_point())
 
@@ -29,7 +29,12 @@ class TorchAdapter(BridgedAdapter):
             return _array(self._call(self._tensor(images)))
 
     def forward(self, images: np.ndarray) -> tuple[np.ndarray, Backward]:
-        return self._forward(self._call, images)
+        """Search with the channels last in memory, where convolutions are up to a third faster."""
+        try:
+            return self._forward(partial(self._call, layout=self.layout), images)
+        except Exception:  # it needs the usual layout, as `view` does; any other error comes again
+            self.layout = torch.contiguous_format
+            return self._forward(self._call, images)
 
     def recorder(self, image_shape: tuple[int, ...]) -> Callable[[np.ndarray], Record]:
         def record(images: np.ndarray) -> Record:
@@ -52,9 +57,9 @@ class TorchAdapter(BridgedAdapter):
     def _tensor(self, images: np.ndarray) -> torch.Tensor:
         return torch.tensor(images, dtype=self.like.dtype, device=self.like.device)
 
-    def _call(self, pixels: torch.Tensor) -> torch.Tensor:
+    def _call(self, pixels: torch.Tensor, layout: Any = torch.contiguous_format) -> torch.Tensor:
         # A copy, which the module may write to or `view`.
-        channels_first = pixels.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
+        channels_first = pixels.permute(0, 3, 1, 2).clone(memory_format=layout)
         with _evaluating(self.module):
             return only_output(self.module(channels_first))
 
