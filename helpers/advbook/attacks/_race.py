@@ -30,8 +30,8 @@ _HEATS = (
     _Heat(pairs=math.inf, fewest=0, steps=0.03, noise=0.5),
     _Heat(pairs=1, fewest=1 / 2, steps=0.12, noise=1),
     _Heat(pairs=0.25, fewest=1 / 4, steps=0.5, noise=1.3),
-    _Heat(pairs=0.05, fewest=1 / 4, steps=1.5, noise=1.3),
-    _Heat(pairs=0, fewest=1 / 8, steps=5, noise=1.2),
+    _Heat(pairs=0.05, fewest=1 / 6, steps=1.5, noise=1.3),
+    _Heat(pairs=0, fewest=1 / 8, steps=2.5, noise=1.2),
     *[_Heat(pairs=0.02, fewest=1 / 8, steps=1, noise=0.75, polishes=True)] * 3,
 )
 _SHORTLIST = 24  # classes beyond the candidates whose slopes are read
@@ -64,7 +64,7 @@ def race(
     Args:
         norm: "linf", "l2", "l1" or "l0".
         steps: Scales every heat. With nine targets, an image that stands costs about 0.7
-            times this many gradients on average, and the hardest pairs get up to ten times as many.
+            times this many gradients on average, and the hardest pairs get several times as many.
         candidates: How many of the likeliest wrong classes to aim at. Two more join them,
             which are further behind but rise steeply.
         breadth: Multiplies the number of pairs that go on to each later heat.
@@ -90,9 +90,8 @@ def race(
         track.shake(max(steps // 16, 5))
     rows, targets = track.pairs(candidates)
     gaps = np.full(len(rows), np.inf)
-    spare = (
-        fitting_batch(pixels) ** 2 / 128 * min(steps / 100, 1)
-    )  # 128 for digits, under 1 for photos
+    # 128 for digits and under 1 for photos, and fewer where longer runs would make them dear.
+    spare = fitting_batch(pixels) ** 2 / 128 * min(steps / 100, 100 / steps)
     for heat in _HEATS:
         length, standing = max(round(heat.steps * steps), 3), len(track.standing())
         fewest = int(min(heat.fewest * spare, 2 * standing))

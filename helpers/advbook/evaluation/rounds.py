@@ -77,7 +77,7 @@ class Rounds:
         if trial.on_all:
             self._attack(stage._replace(run=trial.on_all), order)
         if worst.errors[nearest].any():  # a near miss may fall by luck, so try the next nearest
-            self._attack(stage, order[: 4 * count])
+            self._attack(stage._replace(run=trial.on_a_share), order[len(nearest) : 3 * count])
         if worst.errors[others].any() or far_nearer.mean() > 0.25:
             self.taken_over.add(stage.name)
             self._attack(stage, order)
