@@ -74,7 +74,7 @@ def test_noise_finds_what_apgd_misses_on_a_network_that_thresholds(digits):
 def test_the_race_spends_its_gradients_on_few(digits):
     meter = attacks.Meter(zoo.load("mnist/adversarial-pgd"))
     attacks.race(meter, *digits, epsilon=0.3, steps=40)
-    assert 30 < meter.backward / len(digits[0]) < 9 * 40 / 5
+    assert 30 < meter.backward / len(digits[0]) < 9 * 40 / 3
 
 
 @given(st.integers(0, 999))

@@ -63,8 +63,8 @@ def race(
 
     Args:
         norm: "linf", "l2", "l1" or "l0".
-        steps: Scales every heat. With nine targets, an image that stands costs about 0.7
-            times this many gradients on average, and the hardest pairs get several times as many.
+        steps: Scales every heat. With nine targets, an image that stands costs about this
+            many gradients on average, and the hardest pairs get several times as many.
         candidates: How many of the likeliest wrong classes to aim at. Two more join them,
             which are further behind but rise steeply.
         breadth: Multiplies the number of pairs that go on to each later heat.
