@@ -1,7 +1,6 @@
 """Each attack beside its peers: python -m benchmarks.races [NAME...]. All by default."""
 
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 from foolbox import attacks as foolbox
 
 from advbook import attacks, datasets, evaluation, zoo
-from benchmarks import peers
-from benchmarks.tables import publish
+from benchmarks import peers, tables
 
 
 @dataclass(frozen=True)
@@ -139,9 +137,8 @@ def races(model: keras.Model) -> dict[str, Race]:
 
 def timed(attack: Callable[..., np.ndarray], *arguments: Any) -> tuple[float, np.ndarray]:
     keras.utils.set_random_seed(0)
-    started = time.perf_counter()
-    found = attack(*arguments)
-    return time.perf_counter() - started, np.clip(found, 0, 1)
+    seconds, found = tables.timed(attack, *arguments)
+    return seconds, np.clip(found, 0, 1)
 
 
 def run(name: str, race: Race, model: keras.Model) -> None:
@@ -166,7 +163,7 @@ def run(name: str, race: Race, model: keras.Model) -> None:
         row["Speed"] = f"{fastest / seconds[row['Library']]:.2f}"
     packages = {"ART": "adversarial-robustness-toolbox", "TensorFlow": "tensorflow"}
     used = ["TensorFlow", *(library for library in seconds if "advbook" not in library)]
-    publish(name, rows, ", ".join(f"{n} {version(packages.get(n, n))}" for n in used))
+    tables.publish(name, rows, ", ".join(f"{n} {version(packages.get(n, n))}" for n in used))
 
 
 def main() -> None:

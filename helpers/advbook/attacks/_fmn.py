@@ -74,6 +74,7 @@ def fmn(
         shrinking.run(originals, goal, np.arange(len(goal)), np.full(len(goal), ANY), nearest)
         if not targeted:
             shrinking.run(originals, goal, *shrinking.steeper(originals, goal, nearest), nearest)
+        if candidates and not targeted:
             for targets in ranked_targets(victim.logits(originals), goal).T[:candidates]:
                 shrinking.run(originals, goal, np.arange(len(goal)), targets, nearest)
         stuck[batch] = ~nearest.had_gradient & np.isinf(nearest.distances)
@@ -154,9 +155,8 @@ class _Shrinking:
         spread = self.ball.spread(
             min(np.median(nearest.distances[rows]), self.largest), originals.shape[1:]
         )
-        count = (
-            1 if self.ball.order == 2 else 7
-        )  # noise measures slopes in L2, and roughly in others
+        # Noise measures slopes in L2, and only roughly in the other norms.
+        count = 1 if self.ball.order == 2 else 7
         far = targets.shortlist(2, count, spread, self.rng)
         steepest = targets.nearest(np.hstack([targets.ranked[:, :2], far]), 1)[:, 0]
         other = steepest != self.victim.logits(nearest.images[rows]).argmax(axis=1)
