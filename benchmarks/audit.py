@@ -41,12 +41,12 @@ def small(name: str, norm: str, epsilon: float) -> list[dict[str, str]]:
                 "Model": f"`{name}`",
                 "ε": f"{epsilon:.2g}",
                 "As": framework,
+                "Speed": f"× {peer_seconds / seconds:.1f}",
                 "Survivors, ours": f"{report.survivors.sum()}{'' if report.conclusive else '*'}",
                 "AutoAttack's": str(peer_stands.sum()),
                 "Only it breaks": str(np.sum(report.survivors & ~peer_stands)),
                 "Seconds, ours": f"{seconds:.0f}",
                 "Its seconds": f"{peer_seconds:.0f}",
-                "Speed": f"× {peer_seconds / seconds:.1f}",
             }
         )
         print(rows[-1], flush=True)
@@ -112,13 +112,13 @@ def photos(levels: float, sampled: int, nearest: int) -> dict[str, str]:
         results.append(f"{np.sum(~stands)} of {len(rows)}")
     return {
         "ε": f"{levels:g}/255",
+        "Speed": f"× {estimate / seconds:.1f}",
         "Right when clean": str(report.standing["clean"].sum()),
         "Our survivors": f"{len(standing)}{'' if report.conclusive else '*'}",
         "AutoAttack breaks, of our broken": results[0],
         "Of our nearest survivors": results[1],
         "Seconds, ours": f"{seconds:.0f}",
         "Its seconds, scaled up": f"{estimate:.0f}",
-        "Speed": f"× {estimate / seconds:.1f}",
     }
 
 
