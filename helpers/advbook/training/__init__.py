@@ -1,5 +1,6 @@
 """Training recipes for classifiers. They run on TensorFlow and on JAX."""
 
+from advbook.training.adversarial import Adversarial, RandomFGSM
 from advbook.training.classifiers import (
     distil,
     retrain_with_examples,
@@ -8,7 +9,6 @@ from advbook.training.classifiers import (
 )
 from advbook.training.density import train_pixelcnn
 from advbook.training.objectives import (
-    Adversarial,
     Augmented,
     CrossEntropy,
     GaussianNoise,
@@ -16,7 +16,6 @@ from advbook.training.objectives import (
     IntervalBounds,
     LabelSmoothing,
     Mixup,
-    RandomFGSM,
 )
 
 __all__ = [

@@ -14,7 +14,8 @@ from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_images, as_labels
 from advbook.training import fitting
-from advbook.training.objectives import Adversarial, CrossEntropy, IntervalBounds, Objective
+from advbook.training.adversarial import Adversarial
+from advbook.training.objectives import CrossEntropy, IntervalBounds, Objective
 from advbook.victims.scaling import require_unit_range
 
 

@@ -31,13 +31,7 @@ def input_gradient(losses: Callable[[Any], Any], images: Any) -> Any:
     return tape.gradient(values, images)
 
 
-def _against(targets: Any, logits: Any) -> Any:
-    """Return a loss with cross-entropy's direction, also where that underflows."""
-    others = ops.logsumexp(ops.where(targets > 0, -1e30, logits), axis=1)
-    return others - ops.sum(targets * logits, axis=1)
-
-
-def _ramp(step: Step, share: float) -> Any:
+def ramp(step: Step, share: float) -> Any:
     """Rise from 0 to 1 over the first `share` of training."""
     return ops.minimum(step.progress / share, 1.0) if share else 1.0
 
@@ -120,89 +114,6 @@ class GaussianNoise:
 
 
 @dataclass(frozen=True)
-class Adversarial:
-    """Train on L-infinity examples that are made afresh for each batch.
-
-    The defaults are PGD training. BIM training has `random_start=False`, and FGSM training has
-    `steps=1` as well. Fast FGSM has `steps=1`, the random start, and a step of 1.25 * epsilon.
-
-    Args:
-        step_size: By default 2.5 * epsilon / steps, and at most `epsilon`.
-        clean_weight: The share of the loss that is taken on the clean images.
-        ramp: The share of training over which the budget grows from 0 to `epsilon`.
-    """
-
-    epsilon: float
-    steps: int = 8
-    step_size: float | None = None
-    random_start: bool = True
-    clean_weight: float = 0.0
-    ramp: float = 0.0
-
-    def __post_init__(self) -> None:
-        as_epsilon(self.epsilon, "linf")
-        as_count("steps", self.steps)
-        as_share("clean_weight", self.clean_weight)
-        as_share("ramp", self.ramp)
-        if self.step_size is not None:
-            as_number("step_size", self.step_size, positive=True)
-
-    def examples(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        """Run the attack. `attacks.pgd` cannot serve here, since it is tied to TensorFlow."""
-        scale = _ramp(step, self.ramp)
-        epsilon = scale * self.epsilon
-        stride = scale * (self.step_size or self.epsilon * min(2.5 / self.steps, 1))
-        low, high = ops.maximum(images - epsilon, 0.0), ops.minimum(images + epsilon, 1.0)
-        if self.random_start:
-            noise = keras.random.uniform(ops.shape(images), -1, 1, seed=step.randomness)
-            images = ops.minimum(ops.maximum(images + epsilon * noise, low), high)
-
-        for _ in range(self.steps):
-            gradient = input_gradient(lambda pixels: _against(targets, model(pixels)), images)
-            moved = images + stride * ops.sign(gradient)
-            images = ops.stop_gradient(ops.minimum(ops.maximum(moved, low), high))
-        return images
-
-    def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        examples = self.examples(model, images, targets, step)
-        loss = cross_entropy(targets, model(examples, training=True))
-        if not self.clean_weight:
-            return loss
-        clean = cross_entropy(targets, model(images, training=True))
-        return self.clean_weight * clean + (1 - self.clean_weight) * loss
-
-
-@dataclass(frozen=True)
-class RandomFGSM:
-    """FGSM training as Kurakin et al. do it: half of the images, each with a budget of its own.
-
-    A budget is the size of a normal draw with deviation `sigma`, cut off at twice that. The step
-    leaves the predicted class, so that it cannot leak the label. An attacked image counts `weight`
-    times as much as a clean one.
-    """
-
-    sigma: float
-    weight: float = 0.3
-
-    def __post_init__(self) -> None:
-        as_epsilon(self.sigma, "linf")
-        as_number("weight", self.weight)
-
-    def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        def loss(pixels: Any) -> Any:
-            logits = model(pixels)
-            return _against(ops.one_hot(ops.argmax(logits, axis=1), model.classes), logits)
-
-        count = ops.shape(images)[0]
-        attacked = ops.cast(ops.arange(count) % 2, "float32")
-        draws = keras.random.truncated_normal((count,), stddev=self.sigma, seed=step.randomness)
-        budgets = (attacked * ops.abs(draws))[:, None, None, None]
-        images = ops.clip(images + budgets * ops.sign(input_gradient(loss, images)), 0, 1)
-        losses = cross_entropy(targets, model(ops.stop_gradient(images), training=True))
-        return losses * (1 + (self.weight - 1) * attacked) * 2 / (1 + self.weight)
-
-
-@dataclass(frozen=True)
 class IntervalBounds:
     """Train on the worst logits that interval bounds allow within an L-infinity `epsilon`.
 
@@ -220,7 +131,7 @@ class IntervalBounds:
         as_share("ramp", self.ramp)
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        scale = _ramp(step, self.ramp)
+        scale = ramp(step, self.ramp)
         margins = ibp.worst_margins(model.model, images, targets, scale * self.epsilon)
         weight = scale * (1 - self.clean_weight)
         clean = cross_entropy(targets, model(images, training=True))
