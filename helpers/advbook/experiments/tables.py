@@ -12,11 +12,11 @@ from advbook.experiments.audited import Audited
 
 # Each is a dataclass of settings, with the names of its `models` and a method `run(count)`.
 TABLES: dict[str, Any] = {
-    "mnist/vae-evasion": vae.Evasion(dataset="mnist"),
+    "mnist/vae-evasion": vae.Evasion(dataset="mnist", split="test", count=1000),
     "mnist/vae-ablation": vae.AblationEvasion("mnist"),
     "fashion_mnist/vae-evasion": vae.Evasion(dataset="fashion_mnist"),
     "fashion_mnist/vae-ablation": vae.AblationEvasion("fashion_mnist"),
-    **{f"mnist/audit-{name}": mnist.Defended(name) for name in mnist.DEFENCES},
+    **mnist.tables(),
     **pixeldefend.tables("fashion_mnist"),
     **pixeldefend.tables("cifar10"),
     "imagenet/sticker": physical.Hijacking(),
@@ -26,9 +26,9 @@ TABLES: dict[str, Any] = {
     "fashion_mnist/undefended-l2-2": mnist.Undefended(
         dataset="fashion_mnist", split="sample", count=300, classifier="cnn", epsilon=2.0
     ),
-    "mnist/smoothing": mnist.Smoothing(split="sample", count=300),
+    "mnist/smoothing": mnist.Smoothing(),
     "mnist/squeezing-alarm-3": mnist.SqueezingAlarm(bits=3),
-    "mnist/squeezing-alarm-1": mnist.SqueezingAlarm(bits=1, split="sample", count=300),
+    "mnist/squeezing-alarm-1": mnist.SqueezingAlarm(bits=1),
 }
 
 

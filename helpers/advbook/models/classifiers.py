@@ -6,7 +6,7 @@ from functools import partial
 import keras
 from keras import layers
 
-from advbook.models._resnet import resnet
+from advbook.models._resnet import resnet, resnet32, smooth_resnet
 from advbook.models._small_vgg import small_vgg
 
 
@@ -52,6 +52,25 @@ def strided(
         ],
         name="strided",
     )
+
+
+def normalised_cnn(
+    image_shape: Sequence[int] = (28, 28, 1), classes: int = 10, *, width: int = 64, seed: int = 0
+) -> keras.Model:
+    """Build five convolutions and a dense layer, each with batch normalisation and ReLU."""
+    start = keras.initializers.HeNormal(keras.random.SeedGenerator(seed))
+    plain = {"use_bias": False, "kernel_initializer": start}
+    model = keras.Sequential([keras.Input(tuple(image_shape))], name="normalised_cnn")
+
+    def add(*first: keras.Layer) -> None:
+        for layer in (*first, layers.BatchNormalization(momentum=0.9), layers.Activation("relu")):
+            model.add(layer, rebuild=False)
+
+    for factor, strides in ((1, 1), (1, 2), (2, 1), (2, 2), (2, 1)):
+        add(layers.Conv2D(factor * width, 3, strides, "same", **plain))
+    add(layers.Flatten(), layers.Dense(4 * width, **plain))
+    model.add(layers.Dense(classes, kernel_initializer=start))
+    return model
 
 
 def pooled(
@@ -105,6 +124,9 @@ ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
     "linear": partial(mlp, hidden=()),
     "resnet": resnet,
     "narrow-resnet": partial(resnet, width=16),
+    "resnet32": resnet32,
+    "smooth-resnet": smooth_resnet,
+    "normalised-cnn": normalised_cnn,
     "vgg": small_vgg,
     "narrow-vgg": partial(small_vgg, width=16),
 }

@@ -1,5 +1,6 @@
 """Objectives that attack the model while it trains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,18 @@ def _against(targets: Any, logits: Any) -> Any:
     """Return a loss with cross-entropy's direction, also where that underflows."""
     others = ops.logsumexp(ops.where(targets > 0, -1e30, logits), axis=1)
     return others - ops.sum(targets * logits, axis=1)
+
+
+def _ascend(
+    losses: Callable[[Any], Any], start: Any, low: Any, high: Any, stride: Any, steps: int
+) -> Any:
+    """Take signed steps up each image's loss, within a box."""
+
+    def move(_: Any, images: Any) -> Any:
+        moved = images + stride * ops.sign(input_gradient(losses, images))
+        return ops.stop_gradient(ops.minimum(ops.maximum(moved, low), high))
+
+    return ops.stop_gradient(ops.fori_loop(0, steps, move, start))
 
 
 @dataclass(frozen=True)
@@ -55,12 +68,7 @@ class Adversarial:
         if self.random_start:
             noise = keras.random.uniform(ops.shape(images), -1, 1, seed=step.randomness)
             images = ops.minimum(ops.maximum(images + epsilon * noise, low), high)
-
-        for _ in range(self.steps):
-            gradient = input_gradient(lambda pixels: _against(targets, model(pixels)), images)
-            moved = images + stride * ops.sign(gradient)
-            images = ops.stop_gradient(ops.minimum(ops.maximum(moved, low), high))
-        return images
+        return _ascend(lambda x: _against(targets, model(x)), images, low, high, stride, self.steps)
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
         examples = self.examples(model, images, targets, step)
@@ -99,3 +107,60 @@ class RandomFGSM:
         images = ops.clip(images + budgets * ops.sign(input_gradient(loss, images)), 0, 1)
         losses = cross_entropy(targets, model(ops.stop_gradient(images), training=True))
         return losses * (1 + (self.weight - 1) * attacked) * 2 / (1 + self.weight)
+
+
+@dataclass(frozen=True)
+class NoisyFGSM:
+    """[N-FGSM](https://arxiv.org/abs/2202.01181): add strong noise, then take one signed step.
+
+    The noise is uniform, up to `noise` times `epsilon`. The step is `epsilon` long, and the sum is
+    not projected back into the budget. That keeps one-step training from collapsing.
+    """
+
+    epsilon: float
+    noise: float = 2.0
+
+    def __post_init__(self) -> None:
+        as_epsilon(self.epsilon, "linf")
+        as_number("noise", self.noise)
+
+    def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
+        noise = keras.random.uniform(ops.shape(images), -1, 1, seed=step.randomness)
+        noisy = ops.clip(images + self.noise * self.epsilon * noise, 0, 1)
+        examples = _ascend(lambda x: _against(targets, model(x)), noisy, 0.0, 1.0, self.epsilon, 1)
+        return cross_entropy(targets, model(examples, training=True))
+
+
+@dataclass(frozen=True)
+class TRADES:
+    """[TRADES](https://arxiv.org/abs/1901.08573): be right on clean images, and steady near them.
+
+    The loss is the clean cross-entropy, plus `beta` times the largest KL divergence from the clean
+    answer that `steps` signed steps find within an L-infinity `epsilon`. A larger `beta` gives up
+    clean accuracy for robustness. The step is 2.5 * epsilon / steps, and at most `epsilon`.
+    """
+
+    epsilon: float
+    beta: float = 6.0
+    steps: int = 10
+
+    def __post_init__(self) -> None:
+        as_epsilon(self.epsilon, "linf")
+        as_number("beta", self.beta)
+        as_count("steps", self.steps)
+
+    def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
+        low, high = ops.maximum(images - self.epsilon, 0.0), ops.minimum(images + self.epsilon, 1.0)
+        # The divergence has no slope at the image itself.
+        start = images + keras.random.normal(ops.shape(images), stddev=1e-3, seed=step.randomness)
+        answer, stride = ops.stop_gradient(model(images)), self.epsilon * min(2.5 / self.steps, 1)
+        examples = _ascend(
+            lambda x: _divergence(answer, model(x)), start, low, high, stride, self.steps
+        )
+        clean, attacked = ops.split(model(ops.concatenate([images, examples]), training=True), 2)
+        return cross_entropy(targets, clean) + self.beta * _divergence(clean, attacked)
+
+
+def _divergence(logits: Any, others: Any) -> Any:
+    """Return KL(softmax(logits) ‖ softmax(others)) for each image."""
+    return ops.sum(ops.softmax(logits) * (ops.log_softmax(logits) - ops.log_softmax(others)), 1)

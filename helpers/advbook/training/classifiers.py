@@ -1,6 +1,6 @@
 """Train a classifier towards an objective, or in two rounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,19 @@ def train_classifier(
     learning_rate: float = 2e-3,
     weight_decay: float = 0.0,
     optimizer: str = "adam",
+    clip: float | None = None,
+    averaging: float = 0.0,
     seed: int = 0,
     checkpoints: str | Path | None = None,
     check: Callable[[], Any] | None = None,
+    renew: fitting.Renewal | None = None,
 ) -> fitting.History:
     """Train a classifier in place, towards an `objective` (`CrossEntropy()` by default).
 
-    `optimizer` is "adam" or "soap", whose steps cost more and go further.
+    `optimizer` is "adam", "sgd" (with momentum), "muon" or "soap"; the steps of the last two cost
+    more and go further. `clip` bounds the gradient's length. With `averaging`, the result is a
+    moving average of the weights that remembers that share of the run. `renew(epoch)` may return
+    other images for the same labels.
     With a `checkpoints` folder, an interrupted run resumes when it is started again from the
     same weights, data and settings. `check` is called after each epoch, and what it returns (plain
     numbers, lists or dictionaries) is kept in the history.
@@ -55,9 +61,12 @@ def train_classifier(
         learning_rate=learning_rate,
         weight_decay=weight_decay,
         optimizer=optimizer,
+        clip=clip,
+        averaging=averaging,
         seed=seed,
         checkpoints=checkpoints,
         check=check,
+        renew=renew,
     )
 
 
@@ -126,13 +135,35 @@ def make_examples(
     batch_size: int | None = None,
 ) -> np.ndarray:
     """Return the examples that `attack` would train on, at its full budget."""
-    pixels, targets = _examples(model, images, labels)
-    view = models.Logits(model, pixels.shape[1:])
-    step = fitting.Step(keras.random.SeedGenerator(0), 1.0)
-    for rows in batches(len(pixels), fitting_batch(pixels, batch_size), "Making examples"):
-        found = attack.examples(view, ops.array(pixels[rows]), ops.array(targets[rows]), step)
-        pixels[rows] = ops.convert_to_numpy(found)
-    return pixels
+    pixels = as_images(images)
+    return example_maker(model, pixels.shape[1:], attack, batch_size)(pixels, labels)
+
+
+def example_maker(
+    model: keras.Model, shape: Sequence[int], attack: Adversarial, batch_size: int | None = None
+) -> Callable[[np.ndarray, ArrayLike], np.ndarray]:
+    """Return `make_examples` compiled once, for a model whose weights go on changing."""
+    attacker = _Attacker(model, shape, attack)
+
+    def make(images: np.ndarray, labels: ArrayLike) -> np.ndarray:
+        classes, found = attacker.view.classes, np.empty_like(images)
+        targets = np.eye(classes, dtype=np.float32)[as_labels(labels, len(images), classes)]
+        for rows in batches(len(images), fitting_batch(images, batch_size), "Making examples"):
+            found[rows] = attacker.predict_on_batch((images[rows], targets[rows]))
+        return found
+
+    return make
+
+
+class _Attacker(keras.Model):
+    def __init__(self, model: keras.Model, shape: Sequence[int], attack: Adversarial) -> None:
+        super().__init__(name="attacker")
+        self.model, self.view, self.attack = model, models.Logits(model, shape), attack
+        self.randomness = keras.random.SeedGenerator(0)
+        self.built = True
+
+    def call(self, batch: tuple[Any, Any]) -> Any:
+        return self.attack.examples(self.view, *batch, fitting.Step(self.randomness, 1.0))
 
 
 def _examples(

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +14,18 @@ import numpy as np
 from keras import ops
 
 from advbook.batching import batches
-from advbook.inputs import as_count, as_number
+from advbook.inputs import as_count, as_number, as_share
 from advbook.storage import fingerprint, load_arrays, save_arrays
+from advbook.training.muon import Muon
 from advbook.training.soap import SOAP
 
-OPTIMIZERS = {"adam": keras.optimizers.Adam, "soap": SOAP}
+OPTIMIZERS = {
+    "adam": keras.optimizers.Adam,
+    "muon": Muon,
+    "sgd": partial(keras.optimizers.SGD, momentum=0.9, nesterov=True),
+    "soap": SOAP,
+}
+_SETTLING = 50  # batches that measure batch normalisation's statistics for averaged weights
 
 
 class Step(NamedTuple):
@@ -29,6 +37,8 @@ class Step(NamedTuple):
 
 # (images, targets, step) -> one loss per image
 Loss = Callable[[Any, Any, Step], Any]
+# epoch -> the images for it, in the order of the same targets
+Renewal = Callable[[int], np.ndarray]
 
 
 @dataclass
@@ -77,12 +87,15 @@ def fit(
     weight_decay: float = 0.0,
     optimizer: str = "adam",
     clip: float | None = None,
+    averaging: float = 0.0,
+    renew: Renewal | None = None,
     loss_settings: object = None,
     check: Callable[[], Any] | None = None,
 ) -> History:
     """Minimise `loss`. The rate rises over 5% of the steps, then falls along a cosine.
 
-    `weight_decay` shrinks the kernels as in AdamW, and `clip` bounds the gradient's length.
+    `weight_decay` shrinks the kernels as in AdamW, and `clip` bounds the gradient's length. With
+    `averaging`, the result is a moving average of the weights that remembers that share of the run.
     With a `checkpoints` folder, the whole state is saved after each epoch, under a name made
     from the starting weights, the data and all settings. So only the same run resumes from it.
     """
@@ -101,7 +114,14 @@ def fit(
         0.0, steps - warmup, warmup_target=learning_rate, warmup_steps=warmup
     )
     decay = as_number("weight_decay", weight_decay) or None
-    stepper = OPTIMIZERS[optimizer](schedule, weight_decay=decay, global_clipnorm=clip)
+    remembered = max(as_share("averaging", averaging) * steps, 1)
+    stepper = OPTIMIZERS[optimizer](
+        schedule,
+        weight_decay=decay,
+        global_clipnorm=clip and as_number("clip", clip),
+        use_ema=bool(averaging),
+        ema_momentum=1 - 1 / remembered,
+    )
     stepper.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     trainer = _Trainer(network, loss, seed)
     trainer.compile(stepper)
@@ -111,7 +131,7 @@ def fit(
 
     history, path = History(), None
     if checkpoints is not None:
-        stepping = [optimizer, learning_rate, decay, clip]
+        stepping = [optimizer, learning_rate, decay, clip, averaging]
         settings = json.dumps([epochs, batch_size, seed, stepping, loss_settings])
         run = [np.frombuffer(settings.encode(), np.uint8), images, targets, *network.get_weights()]
         path = Path(checkpoints) / f"{fingerprint(run)[:16]}.safetensors"
@@ -121,24 +141,32 @@ def fit(
                 variable.assign(array)
             history = History(header["losses"], header["seconds"], header["checks"])
 
-    for epoch in range(len(history.losses), epochs):
-        started, total = time.perf_counter(), 0.0
-        order = np.random.default_rng([seed, epoch]).permutation(len(images))
-        for batch in batches(len(images), batch_size, f"Epoch {epoch + 1}/{epochs}"):
+    def run_epoch(epoch: int, count: int, description: str) -> float:
+        given, total = images if renew is None else renew(epoch), 0.0
+        order = np.random.default_rng([seed, epoch]).permutation(len(images))[:count]
+        for batch in batches(len(order), batch_size, description):
             rows = order[batch]
             trainer.reset_metrics()
             progress = np.full(len(rows), (epoch + batch.start / len(images)) / epochs, np.float32)
-            mean = trainer.train_on_batch((images[rows], targets[rows], progress))
+            mean = trainer.train_on_batch((given[rows], targets[rows], progress))
             total += float(mean) * len(rows)
             if not math.isfinite(total):
                 raise FloatingPointError("The loss is not finite. Try a lower learning_rate.")
-        history.losses.append(total / len(images))
+        return total / len(order)
+
+    for epoch in range(len(history.losses), epochs):
+        started = time.perf_counter()
+        history.losses.append(run_epoch(epoch, len(images), f"Epoch {epoch + 1}/{epochs}"))
         history.seconds += time.perf_counter() - started
         if check is not None:
             history.checks.append(check())
         if path is not None:
             arrays = [ops.convert_to_numpy(variable) for variable in state]
             save_arrays(path, arrays, vars(history), kind="checkpoint", version=1)
+    if averaging:
+        stepper.finalize_variable_values(trainer.trainable_variables)
+        network.set_weights(network.get_weights())  # JAX needs them apart from their averages
+        run_epoch(epochs, _SETTLING * batch_size, "Settling")  # the rate has fallen to 0
     if path is not None:
         path.unlink()
     return history

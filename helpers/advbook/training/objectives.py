@@ -132,7 +132,9 @@ class IntervalBounds:
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
         scale = ramp(step, self.ramp)
-        margins = ibp.worst_margins(model.model, images, targets, scale * self.epsilon)
+        margins = ibp.worst_margins(
+            model.model, images, targets, scale * self.epsilon, training=True
+        )
         weight = scale * (1 - self.clean_weight)
         clean = cross_entropy(targets, model(images, training=True))
         return weight * cross_entropy(targets, -margins) + (1 - weight) * clean
@@ -152,15 +154,16 @@ class Augmented:
         as_count("shift", self.shift, minimum=0)
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        count = ops.shape(images)[0]
-        mirrored = keras.random.uniform((count, 1, 1, 1), seed=step.randomness) < 0.5
-        images = ops.where(mirrored, ops.flip(images, axis=2), images)
-        for size, pattern in zip(
-            images.shape[1:3], ("nab,nbwc->nawc", "nab,nhbc->nhac"), strict=True
-        ):
-            moves = keras.random.randint(
-                (count, 1), -self.shift, self.shift + 1, seed=step.randomness
-            )
-            sources = ops.clip(ops.arange(size) + moves, 0, size - 1)  # the border is repeated
-            images = ops.einsum(pattern, ops.one_hot(sources, size), images)
-        return self.objective(model, images, targets, step)
+        return self.objective(model, augment(images, self.shift, step), targets, step)
+
+
+def augment(images: Any, shift: int, step: Step) -> Any:
+    """Mirror half of the images, and move each by up to `shift` pixels along both axes."""
+    count = ops.shape(images)[0]
+    mirrored = keras.random.uniform((count, 1, 1, 1), seed=step.randomness) < 0.5
+    images = ops.where(mirrored, ops.flip(images, axis=2), images)
+    for size, pattern in zip(images.shape[1:3], ("nab,nbwc->nawc", "nab,nhbc->nhac"), strict=True):
+        moves = keras.random.randint((count, 1), -shift, shift + 1, seed=step.randomness)
+        sources = ops.clip(ops.arange(size) + moves, 0, size - 1)  # the border is repeated
+        images = ops.einsum(pattern, ops.one_hot(sources, size), images)
+    return images

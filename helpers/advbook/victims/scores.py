@@ -64,6 +64,8 @@ class Form(Enum):
 def as_answers(outputs: Any, count: int) -> np.ndarray:
     """Return a model's outputs for `count` images, with one row for each."""
     answers = np.asarray(outputs)
+    if answers.dtype.name == "bfloat16":  # which NumPy does not count as a float
+        answers = answers.astype(np.float32)
     if count == 1 and answers.ndim < 2:  # `squeeze` has dropped the batch's axis
         answers = answers.reshape(1, -1)
     long_axes = sum(size > 1 for size in answers.shape[1:])

@@ -13,6 +13,7 @@ from advbook.storage import DATA, load_arrays
 from advbook.zoo import hub
 from advbook.zoo.recipes import (
     RECIPES,
+    DenoiserRecipe,
     DetectorRecipe,
     ImitatorRecipe,
     PixelCNNRecipe,
@@ -72,6 +73,9 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
     if isinstance(recipe, ImitatorRecipe):
         weights, header = load_arrays(path, kind="imitator", version=1)
         model = models.imitator(header["image_shape"], header["epsilon"])
+    elif isinstance(recipe, DenoiserRecipe):
+        weights, header = load_arrays(path, kind="denoiser", version=1)
+        model = models.unet(header["image_shape"])
     else:
         weights, header = load_arrays(path, kind="classifier", version=1)
         model = ARCHITECTURES[recipe.architecture](header["image_shape"], header["classes"])

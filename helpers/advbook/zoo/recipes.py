@@ -17,6 +17,17 @@ class ClassifierRecipe:
 
 
 @dataclass(frozen=True)
+class IntervalRecipe(ClassifierRecipe):
+    """A classifier that is trained on interval bounds."""
+
+    architecture: str = "normalised-cnn"
+    method: str = "train_for_intervals"
+    weight_decay: float = 0.0
+    optimizer: str = "adam"
+    clip: float = 10.0  # the bounds start out millions of times too wide
+
+
+@dataclass(frozen=True)
 class DetectorRecipe:
     dataset: str
     classifier: str
@@ -53,6 +64,39 @@ class PurifiedRecipe(AugmentedRecipe):
     epsilon_attack: float = 8 / 255
     epsilon_defend: float = 16 / 255
     count: int | None = None  # training images, all by default
+
+
+@dataclass(frozen=True)
+class GPURecipe(AugmentedRecipe):
+    """A long run, for which a GPU computes in bfloat16. The defaults are He et al.'s, in effect."""
+
+    epochs: int = 100
+    batch_size: int = 512
+    learning_rate: float = 0.3
+    weight_decay: float = 0.005  # Keras's, which momentum does not multiply by 10
+    optimizer: str = "sgd"
+    averaging: float = 0.0
+
+
+@dataclass(frozen=True)
+class RenewedRecipe(GPURecipe, PurifiedRecipe):
+    """Tuned on clean and purified images, and on purified examples against each epoch's weights."""
+
+
+@dataclass(frozen=True)
+class DenoiserRecipe:
+    """A U-Net that is trained against attacks on a `guide` or, without one, against noise."""
+
+    dataset: str
+    guide: str | None
+    settings: dict[str, Any]  # the method's own
+    epochs: int
+    test_noise: float  # the deviation of the Gaussian noise that the card reports on
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    seed: int = 0
+    optimizer: str = "muon"
 
 
 @dataclass(frozen=True)
@@ -100,7 +144,14 @@ class StickerRecipe:
     seed: int = 0
 
 
-Recipe = ClassifierRecipe | DetectorRecipe | ImitatorRecipe | PixelCNNRecipe | StickerRecipe
+Recipe = (
+    ClassifierRecipe
+    | DenoiserRecipe
+    | DetectorRecipe
+    | ImitatorRecipe
+    | PixelCNNRecipe
+    | StickerRecipe
+)
 
 # Quarter-width detectors that differ from each other in their loss alone.
 ABLATION: dict[str, dict] = {

@@ -11,27 +11,39 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from advbook import datasets, defenses, imagenet, models, stickers, training
+from advbook import datasets, imagenet, models, stickers, training
 from advbook.detectors import AdversarialVAE
 from advbook.models.classifiers import ARCHITECTURES
 from advbook.storage import replacing, save_arrays
-from advbook.training import fitting
-from advbook.training.classifiers import make_examples
+from advbook.training.classifiers import example_maker
 from advbook.training.density import maximise_likelihood
 from advbook.training.fitting import History
-from advbook.zoo import loading, patch_data
+from advbook.zoo import loading, patch_data, purifying
+from advbook.zoo.hardware import bulk_batch, mixed_precision, round_to_half
 from advbook.zoo.recipes import (
     RECIPES,
     AugmentedRecipe,
     ClassifierRecipe,
+    DenoiserRecipe,
     DetectorRecipe,
+    GPURecipe,
     ImitatorRecipe,
     PixelCNNRecipe,
     PurifiedRecipe,
     Recipe,
     StickerRecipe,
+)
+
+_SCHEDULE = (
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "weight_decay",
+    "optimizer",
+    "clip",
+    "averaging",
+    "seed",
 )
 
 
@@ -44,8 +56,7 @@ def train(
     Train in the order of `names()`.
     """
     path, recipe = loading.locate(name, folder), RECIPES[name]
-    keys = ("epochs", "batch_size", "learning_rate", "weight_decay", "optimizer", "seed")
-    schedule = {key: value for key, value in vars(recipe).items() if key in keys}
+    schedule = {key: value for key, value in vars(recipe).items() if key in _SCHEDULE}
     schedule["checkpoints"] = checkpoints
     history, results = _train(recipe, schedule, Path(folder), path)
 
@@ -76,11 +87,6 @@ def obtain(name: str, *, retrain: bool) -> Any:
     return loading.load(name, folder="retrained")
 
 
-def _bulk() -> int:
-    """Return the batch size for attacking or purifying a whole training set."""
-    return 2500 if any("gpu" in name for name in keras.distribution.list_devices()) else 64
-
-
 def _train(
     recipe: Recipe, schedule: dict[str, Any], folder: Path, path: Path
 ) -> tuple[History, dict[str, Any]]:
@@ -92,7 +98,9 @@ def _train(
     if isinstance(recipe, PixelCNNRecipe):
         return _train_pixelcnn(recipe, schedule, path)
     if isinstance(recipe, ImitatorRecipe):
-        return _train_imitator(recipe, schedule, folder, path)
+        return purifying.train_imitator(recipe, schedule, folder, path)
+    if isinstance(recipe, DenoiserRecipe):
+        return purifying.train_denoiser(recipe, schedule, folder, path)
     if isinstance(recipe, StickerRecipe):
         return _train_sticker(recipe, schedule, path)
     return _train_classifier(recipe, schedule, folder, path)
@@ -104,40 +112,55 @@ def _train_classifier(
     images, labels = datasets.load(recipe.dataset, "train")
     test_images, test_labels = datasets.load(recipe.dataset, "test")
     shape, classes = images.shape[1:], len(datasets.CLASS_NAMES[recipe.dataset])
+    build = partial(ARCHITECTURES[recipe.architecture], shape, classes, seed=recipe.seed)
+    with mixed_precision(isinstance(recipe, GPURecipe)):
+        model = build()
     if isinstance(recipe, PurifiedRecipe):
-        model = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
-        images, labels = images[: recipe.count], labels[: recipe.count]
-        both = np.concatenate([images, _bim(model, images, labels, recipe.epsilon_attack)])
-        purify = _purifier(recipe, folder)
-        images, labels, test_images = purify(both), np.tile(labels, 2), purify(test_images)
-    else:
-        model = ARCHITECTURES[recipe.architecture](shape, classes, seed=recipe.seed)
+        start = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
+        model.set_weights(start.get_weights())
+        purify = purifying.purifier(recipe, folder)
+        images, labels, schedule["renew"] = purifying.purified_examples(
+            recipe, model, purify, images[: recipe.count], labels[: recipe.count]
+        )
+        test_images = purify(test_images)
     method = getattr(training, recipe.method)
     if isinstance(method, type):
         objective = method(**recipe.settings)
-        if recipe.settings.get("steps") == 1:  # one-step adversarial training may collapse
-            schedule["check"] = partial(_watch, model, recipe.dataset, objective.epsilon)
+        if recipe.settings.get("steps") == 1 or method is training.NoisyFGSM:  # it may collapse
+            schedule["check"] = _watcher(model, recipe.dataset, objective.epsilon)
         if isinstance(recipe, AugmentedRecipe):
             objective = training.Augmented(objective, recipe.shift)
         history = training.train_classifier(model, images, labels, objective=objective, **schedule)
     else:
         history = method(model, images, labels, **recipe.settings, **schedule)
-    _round_to_half(model)
+    weights, model = model.get_weights(), build()
+    model.set_weights(weights)
+    round_to_half(model)
     accuracy = float(np.mean(models.predict(model, test_images, batch_size=500) == test_labels))
     header = {"image_shape": shape, "classes": classes}
     save_arrays(path, model.get_weights(), header, kind="classifier", version=1)
     return history, {"test_images": len(test_images), "clean_accuracy": accuracy}
 
 
-def _watch(model: keras.Model, dataset: str, epsilon: float) -> dict[str, float]:
-    """Return the accuracy on some validation images, under one step and under many."""
+def _watcher(model: keras.Model, dataset: str, epsilon: float) -> Callable[[], dict[str, float]]:
+    """Return a check of the accuracy on some validation images, under one step and under many."""
     images, labels = datasets.load(dataset, "validation", 500)
-    result: dict[str, float] = {"images": len(images)}
-    for name, steps in {"FGSM": 1, "PGD": 20}.items():
-        attack = training.Adversarial(epsilon, steps, random_start=steps > 1)
-        found = make_examples(model, images, labels, attack)
-        result[name] = float(np.mean(models.predict(model, found) == labels))
-    return result
+    attacks = {
+        "FGSM": training.Adversarial(epsilon, 1, random_start=False),
+        "PGD": training.Adversarial(epsilon, 20),
+    }
+    makers = {
+        name: example_maker(model, images.shape[1:], attack, bulk_batch())
+        for name, attack in attacks.items()
+    }
+
+    def accuracy(examples: np.ndarray) -> float:
+        return float(np.mean(model.predict_on_batch(examples).argmax(axis=1) == labels))
+
+    return lambda: (
+        {"images": len(images)}
+        | {name: accuracy(make(images, labels)) for name, make in makers.items()}
+    )
 
 
 def _train_detector(
@@ -155,7 +178,7 @@ def _train_detector(
     history = detector.fit(
         images, w_model=recipe.w_model, w_recon=recipe.w_recon, beta=recipe.beta, **schedule
     )
-    _round_to_half(detector.vae)
+    round_to_half(detector.vae)
     images, _ = datasets.load(recipe.dataset, "validation")
     detector.infer_threshold(images, false_positive_rate=recipe.false_positive_rate)
     images, labels = datasets.load(recipe.dataset, "test")
@@ -176,41 +199,11 @@ def _train_pixelcnn(
     sizes = {key: getattr(recipe, key) for key in ("width", "blocks", "components", "seed")}
     pixelcnn = models.PixelCNN(images.shape[1:], **sizes)
     history = maximise_likelihood(pixelcnn, images, **schedule)
-    _round_to_half(pixelcnn)
-    pixelcnn.reference = pixelcnn.bits_per_dim(images, batch_size=_bulk()).astype(np.float32)
+    round_to_half(pixelcnn)
+    pixelcnn.reference = pixelcnn.bits_per_dim(images, batch_size=bulk_batch()).astype(np.float32)
     pixelcnn.to_file(path)
-    bits = pixelcnn.bits_per_dim(datasets.load(recipe.dataset, "test")[0], batch_size=_bulk())
+    bits = pixelcnn.bits_per_dim(datasets.load(recipe.dataset, "test")[0], batch_size=bulk_batch())
     return history, {"test_images": len(bits), "bits_per_dim": bits.mean(), "deviation": bits.std()}
-
-
-def _train_imitator(
-    recipe: ImitatorRecipe, schedule: dict[str, Any], folder: Path, path: Path
-) -> tuple[History, dict[str, Any]]:
-    rng, epsilon_defend = np.random.default_rng(recipe.seed), recipe.epsilon_defend
-    victim = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
-    purify = _purifier(recipe, folder)
-
-    def pairs(split: str, count: int | None) -> tuple[np.ndarray, np.ndarray]:
-        images, labels = datasets.load(recipe.dataset, split, count)
-        sizes = rng.uniform(0, 1.5 * recipe.epsilon_attack, (len(images), 1, 1, 1))
-        noisy = np.clip(images + sizes * rng.choice([-1, 1], images.shape), 0, 1)
-        attacked = _bim(victim, images, labels, recipe.epsilon_attack)
-        both = np.concatenate([noisy, attacked], dtype=np.float32)
-        return both, purify(both)
-
-    def loss(images: Any, targets: Any, _: fitting.Step) -> Any:
-        return ops.mean(ops.square((model(images) - targets) / epsilon_defend), axis=(1, 2, 3))
-
-    images, targets = pairs("train", recipe.count)
-    model = models.imitator(images.shape[1:], epsilon_defend, seed=recipe.seed)
-    history = fitting.fit(model, loss, images, targets, clip=1.0, **schedule)
-    _round_to_half(model)
-    header = {"image_shape": images.shape[1:], "epsilon": epsilon_defend}
-    save_arrays(path, model.get_weights(), header, kind="imitator", version=1)
-    images, targets = pairs("test", 500)
-    missed = np.square(model.predict(images, batch_size=500, verbose=0) - targets).mean()
-    explained = 1 - missed / np.square(images - targets).mean()
-    return history, {"test_images": len(images), "change_explained": float(explained)}
 
 
 def _train_sticker(
@@ -232,20 +225,3 @@ def _train_sticker(
     )
     save_arrays(path, [np.round(sticker * 255).astype(np.uint8)], {}, kind="sticker", version=1)
     return history, {"training_photos": len(photos)}
-
-
-def _bim(victim: keras.Model, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
-    attack = training.Adversarial(epsilon, random_start=False)
-    return make_examples(victim, images, labels, attack, _bulk())
-
-
-def _purifier(
-    recipe: PurifiedRecipe | ImitatorRecipe, folder: Path
-) -> Callable[[np.ndarray], np.ndarray]:
-    pixelcnn = loading.load(f"{recipe.dataset}/pixelcnn", folder=folder)
-    return partial(defenses.purify, pixelcnn, epsilon=recipe.epsilon_defend, batch_size=_bulk())
-
-
-def _round_to_half(model: keras.Model) -> None:
-    """Halve the file's size. This comes before any measurement, so the card describes the file."""
-    model.set_weights([w.astype(np.float16).astype(w.dtype) for w in model.get_weights()])
