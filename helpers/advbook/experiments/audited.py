@@ -1,18 +1,34 @@
 """What every experiment on the leaderboard shares: some attempts of its own, and then the audit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from advbook import attacks, datasets, evaluation, models
+from advbook import attacks, datasets, evaluation, models, zoo
 from advbook.evaluation.protocol import SETTINGS, Effort
 from advbook.victims.defence import Detector
 
 Rows = dict[str, np.ndarray]  # by name, one outcome for each image
 Which = int | Sequence[int] | None  # the first so many images, or these, or all of the table's
+
+shipped = cache(zoo.load)  # the same object each time, so that nothing is compiled twice
+_memory: dict[object, dict[bytes, Any]] = {}
+
+
+def remembered(
+    name: object, function: Callable[..., Any], images: np.ndarray, *others: np.ndarray
+) -> np.ndarray:
+    """Apply a function of 8-bit images to the new ones only, since tables share many."""
+    known = _memory.setdefault(name, {})
+    keys = [image.tobytes() for image in np.round(images * 255).astype(np.uint8)]
+    if new := [row for row, key in enumerate(keys) if key not in known]:
+        results = function(*(array[new] for array in (images, *others)))
+        known.update(zip((keys[row] for row in new), results, strict=True))
+    return np.stack([known[key] for key in keys])
 
 
 def chosen(dataset: str, split: str, count: int, which: Which) -> tuple[np.ndarray, np.ndarray]:

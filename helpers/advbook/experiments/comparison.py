@@ -8,8 +8,8 @@ import pandas as pd
 from advbook.evaluation import stored
 from advbook.evaluation.intervals import Estimate, rate
 from advbook.evaluation.leaderboard import percentages
+from advbook.experiments.paper import ATTACKS
 from advbook.experiments.pixeldefend import (
-    ATTACKS,
     BUDGETS,
     DEFEND_LEVELS,
     THRESHOLDS,

@@ -11,7 +11,7 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 from advbook import attacks, datasets, defenses, zoo
 from advbook.detectors import SqueezingDetector
 from advbook.evaluation import Report
-from advbook.evaluation.protocol import PROTOCOLS, Effort
+from advbook.evaluation.protocol import Effort
 from advbook.experiments.audited import Audited, Defence, Rows
 
 # Each defence: its title, its weights, and the bits that a squeezer in front of them keeps.
@@ -182,14 +182,3 @@ class Undefended(_OnDigits):
     def build(self) -> Defence:
         model, source = map(zoo.load, self.models)
         return Defence(model, source=source)
-
-
-def tables() -> dict[str, Defended]:
-    """Return each defence's audit. Those that lead the leaderboard get the thorough protocol."""
-    leaders = ("adversarial-pgd", "interval-bounds")
-    return {
-        f"mnist/audit-{name}": Defended(
-            name, effort=PROTOCOLS["thorough" if name in leaders else "standard"]
-        )
-        for name in DEFENCES
-    }

@@ -1,21 +1,22 @@
 """The experiments behind the PixelDefend chapters. Budgets here are in levels, from 0 to 255."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import keras
 import numpy as np
 
-from advbook import attacks, defenses, models, zoo
+from advbook import defenses, models
 from advbook.detectors import LikelihoodDetector
 from advbook.evaluation.protocol import Effort
-from advbook.experiments.audited import Audited, Defence, Rows, Which, chosen
+from advbook.experiments.audited import Audited, Defence, Rows, Which, chosen, remembered, shipped
+from advbook.experiments.paper import ATTACKS, shipped_attacks
+from advbook.experiments.paper import (
+    paper_attacks as paper_attacks,  # the chapters take it from here
+)
 from advbook.models.mixture import TOP
 from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND, RECIPES
 
-ATTACKS = ("random", "FGSM", "BIM", "DeepFool", "C&W")
 BUDGETS = {"fashion_mnist": (8, 25), "cifar10": (2, 8, 16)}
 SQUEEZED_BITS = {"fashion_mnist": 3, "cifar10": 5}
 # Adaptive PixelDefend's bits per dimension: the best of the candidates, on validation images.
@@ -28,56 +29,6 @@ THRESHOLDS = {
     "fashion_mnist": (0.0, 2.0, 2.5, 3.0, 3.5, 4.0, 5.0),
     "cifar10": (0.0, 3.0, 3.5, 4.0, 4.5, 5.0),
 }
-
-_load = cache(zoo.load)  # the same object each time, so that nothing is compiled twice
-_memory: dict[object, dict[bytes, Any]] = {}
-
-
-def _remembered(name: object, function: Callable[[Any], Any], images: np.ndarray) -> np.ndarray:
-    """Apply a function of 8-bit images to the new ones only, since tables share many."""
-    known = _memory.setdefault(name, {})
-    keys = [image.tobytes() for image in np.round(images * TOP).astype(np.uint8)]
-    new = [row for row, key in enumerate(keys) if key not in known]
-    known.update(zip((keys[row] for row in new), function(images[new]), strict=True))
-    return np.stack([known[key] for key in keys])
-
-
-def paper_attacks(
-    model: keras.Model,
-    images: np.ndarray,
-    labels: np.ndarray,
-    budgets: tuple[int, ...],
-    names: tuple[str, ...] = ATTACKS,
-    seed: int = 0,
-) -> dict[tuple[str, int], np.ndarray]:
-    """Return the L-infinity examples of the PixelDefend paper's attacks, by name and budget.
-
-    FGSM leaves the predicted class. BIM takes min(ε + 4, 1.25 ε) steps of one level. DeepFool and
-    C&W look for the nearest example, which is then clipped into each budget.
-    """
-    searches: dict[str, Any] = {
-        "DeepFool": attacks.deepfool,
-        "C&W": partial(attacks.carlini_wagner, search_steps=3, steps=30),
-    }
-    found = {}
-    for name in names:
-        if name in searches:
-            nearest = searches[name](model, images, labels, norm="linf")
-        for levels in budgets:
-            epsilon, steps = levels / TOP, max(int(min(levels + 4, 1.25 * levels)), 1)
-            if name == "random":
-                noise = np.random.default_rng(seed).integers(-levels, levels + 1, images.shape)
-                examples = np.clip(images + noise / TOP, 0, 1)
-            elif name == "FGSM":
-                examples = attacks.fgsm(model, images, None, epsilon=epsilon)
-            elif name == "BIM":
-                examples = attacks.bim(
-                    model, images, labels, epsilon=epsilon, steps=steps, step_size=1 / TOP
-                )
-            else:
-                examples = np.clip(nearest, images - epsilon, images + epsilon)
-            found[name, levels] = examples.astype(np.float32)
-    return found
 
 
 @dataclass(frozen=True)
@@ -104,11 +55,11 @@ class Preprocessor:
             return np.array(defenses.median_filter(defenses.reduce_bits(images, self.bits)))
         if not self.epsilon_defend:
             return images
-        pixelcnn = _load(f"{dataset}/pixelcnn")
+        pixelcnn = shipped(f"{dataset}/pixelcnn")
         purify = partial(defenses.purify, pixelcnn, epsilon=self.epsilon_defend / TOP)
-        purified = _remembered((dataset, self.epsilon_defend), purify, images)
+        purified = remembered((dataset, self.epsilon_defend), purify, images)
         if self.threshold:
-            passed = _remembered((dataset, "bits"), pixelcnn.bits_per_dim, images) < self.threshold
+            passed = remembered((dataset, "bits"), pixelcnn.bits_per_dim, images) < self.threshold
             purified[passed] = images[passed]
         return purified
 
@@ -154,9 +105,11 @@ class Unaware:
 
     def run(self, which: Which = None) -> dict[str, np.ndarray]:
         """Return which images are right, in each row."""
-        model = _load(self.models[0])
+        model = shipped(self.models[0])
         images, labels = chosen(self.dataset, self.split, self.count, which)
-        found = paper_attacks(model, images, labels, self.budgets, self.attacks, self.seed)
+        found = shipped_attacks(
+            self.models[0], images, labels, self.budgets, self.attacks, self.seed
+        )
         return {
             preprocessor.row(*key): models.predict(
                 model, preprocessor.apply(self.dataset, examples)
@@ -191,7 +144,7 @@ class Aware(Audited):
         return self.models[:2] + ([f"{self.dataset}/{start}"] if start else [])
 
     def build(self) -> Defence:
-        classifier, *others = map(_load, self.models)
+        classifier, *others = map(shipped, self.models)
         preprocessor, model = pipelines(self.dataset)[self.pipeline][1], classifier
         if preprocessor.bits:
             model = defenses.squeezed(classifier, bits=preprocessor.bits)
@@ -207,7 +160,7 @@ class Aware(Audited):
 
     def unaware(self, defence: Defence, images: np.ndarray, labels: np.ndarray) -> Rows:
         levels = round(self.epsilon * TOP)
-        found = paper_attacks(defence.source, images, labels, (levels,), seed=self.seed)
+        found = shipped_attacks(self.models[0], images, labels, (levels,), seed=self.seed)
         return {name: examples for (name, _), examples in found.items()}
 
 
@@ -223,7 +176,7 @@ class LikelihoodAlarm(Aware):
         return [f"{self.dataset}/resnet", f"{self.dataset}/pixelcnn"]
 
     def build(self) -> Defence:
-        model, pixelcnn = map(_load, self.models)
+        model, pixelcnn = map(shipped, self.models)
         threshold = float(np.quantile(pixelcnn.reference, 0.95))
         return Defence(
             model, LikelihoodDetector(model, pixelcnn, threshold=threshold), source=model
