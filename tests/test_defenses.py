@@ -60,6 +60,11 @@ DEEP = keras.Sequential(
         keras.Input(toys.SHAPE),
         layers.Rescaling([2.0, -3.0, 1.0], 0.5),
         layers.Conv2D(4, 2, padding="same", activation="relu", bias_initializer="random_normal"),
+        layers.BatchNormalization(
+            gamma_initializer=keras.initializers.Constant([2.0, -1.0, 0.5, -2.0]),
+            moving_mean_initializer="random_normal",
+        ),
+        layers.Activation("relu"),
         layers.MaxPooling2D(2),
         layers.Dropout(0.5),
         layers.Flatten(),
@@ -81,6 +86,21 @@ def test_no_corner_of_the_box_is_under_the_bound(epsilon, seed):
     )
     assert (logits[:, :1] - logits >= bound - 1e-5).all()
     assert (logits[:, :1] - logits <= bound + 1e-5 + 200 * epsilon).all()
+
+
+def test_in_training_the_bounds_take_their_statistics_from_the_clean_batch():
+    model, one_hot = models.normalised_cnn(toys.SHAPE, 3, width=2), np.eye(3, dtype="f")[LABELS]
+    bound = np.array(ibp.worst_margins(model, IMAGES, one_hot, 0.0, training=True))
+    logits = np.array(model(IMAGES, training=True))
+    np.testing.assert_allclose(bound, logits[one_hot == 1][:, None] - logits, atol=1e-3)
+
+
+def test_a_step_of_diffusion_removes_its_share_of_the_noise():
+    seen = []
+    perfect = lambda noisy, training: seen.append(np.array(noisy) - IMAGES) or IMAGES  # noqa: E731
+    purified = defenses.DiffusionPurifier(perfect, sigma=0.3, steps=3).call(IMAGES)
+    np.testing.assert_allclose([noise.std() for noise in seen], [0.3, 0.2, 0.1], rtol=0.05)
+    np.testing.assert_allclose(purified, IMAGES, atol=1e-6)
 
 
 @pytest.mark.parametrize("layer", [layers.LayerNormalization(), layers.Dense(3, "gelu")])

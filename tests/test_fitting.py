@@ -2,7 +2,9 @@ import subprocess
 import sys
 from functools import partial
 
+import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 from advbook import models, training
@@ -45,13 +47,19 @@ def epochs(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "run", [classifier_run, partial(classifier_run, optimizer="soap"), detector_run]
+    "run",
+    [
+        classifier_run,
+        partial(classifier_run, optimizer="soap"),
+        partial(classifier_run, optimizer="muon", averaging=0.5),
+        detector_run,
+    ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(run, epochs, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(checkpoints=tmp_path)
     weights, losses = run(checkpoints=tmp_path)
-    assert epochs[2:] == ["Epoch 2/3", "Epoch 3/3"]
+    assert epochs[2:4] == ["Epoch 2/3", "Epoch 3/3"]
     assert not list(tmp_path.iterdir())
     unbroken_weights, unbroken_losses = run()
     assert losses == pytest.approx(unbroken_losses, rel=1e-5)
@@ -71,6 +79,38 @@ def test_a_classifier_learns_a_readers_own_image_size():
     model = models.cnn(SHAPE, 2)
     training.train_classifier(model, IMAGES[:64], LABELS[:64], epochs=15, batch_size=16)
     np.testing.assert_array_equal(models.predict(model, IMAGES[64:]), LABELS[64:])
+
+
+def test_averaging_returns_the_moving_average_and_measures_its_statistics():
+    model = keras.Sequential(
+        [keras.Input((1,)), keras.layers.Dense(1), keras.layers.BatchNormalization(momentum=0.5)]
+    )
+    inputs, path = np.linspace(0, 1, 200, dtype=np.float32)[:, None].repeat(60, axis=0), []
+    dense = model.layers[0]
+    fitting.fit(
+        model,
+        lambda batch, *_: 0 * model(batch, training=True)[:, 0] + dense(batch)[:, 0],
+        inputs,
+        inputs,
+        epochs=8,
+        batch_size=len(inputs),
+        learning_rate=0.5,
+        averaging=0.5,
+        seed=0,
+        checkpoints=None,
+        check=lambda: path.append(float(dense.bias[0])),
+    )
+    average = pd.Series(path).ewm(alpha=1 / 4, adjust=False).mean().iloc[-1]
+    assert float(dense.bias[0]) == pytest.approx(average, abs=1e-5) and average > path[-1] + 0.2
+    assert abs(np.mean(model(inputs))) < 0.02
+
+
+def test_renewed_images_are_the_ones_that_are_learned():
+    model = models.mlp(SHAPE, 2, hidden=())
+    training.train_classifier(
+        model, 0 * IMAGES, LABELS, epochs=30, learning_rate=0.05, renew=lambda epoch: IMAGES
+    )
+    np.testing.assert_array_equal(models.predict(model, IMAGES), LABELS)
 
 
 def test_a_run_that_diverges_stops():

@@ -43,6 +43,8 @@ SPREAD = np.abs(WEIGHTS.T[LABELS, None] - WEIGHTS.T).sum(axis=2)
         (training.GradientPenalty(2), 1, CLEAN + 2 * np.square(GRADIENT).sum(axis=1)),
         (training.Adversarial(0.1, 1, random_start=False), 1, FGSM),
         (training.Adversarial(0.2, 1, None, False, 0.25, 0.5), 0.25, CLEAN / 4 + 3 * FGSM / 4),
+        (training.NoisyFGSM(0.1, noise=0), 1, FGSM),
+        (training.TRADES(0.1, beta=0), 1, CLEAN),
         (training.IntervalBounds(0.1), 1, entropy(ONE_HOT, logits() + 0.1 * SPREAD)),
         (training.IntervalBounds(0.1), 0, CLEAN),
     ],
@@ -80,6 +82,20 @@ def test_random_fgsm_attacks_half_of_the_images_away_from_the_prediction():
     np.testing.assert_allclose(change, budgets * np.sign(away[1::2]), atol=1e-6)
     weights = np.tile([1, 0.3], 8) / 0.65
     np.testing.assert_allclose(found, weights * entropy(ONE_HOT, logits(seen)), rtol=1e-3)
+
+
+def test_noisy_fgsm_is_not_projected_back():
+    change = np.abs(seen_by(training.NoisyFGSM(0.02))[1] - IMAGES)
+    assert 0.055 < change.max() < 0.06 + 1e-6
+
+
+def test_trades_finds_a_corner_of_the_box_and_pays_for_its_divergence():
+    found, seen = seen_by(training.TRADES(0.1, beta=2, steps=5))
+    clean, attacked = (log_softmax(logits(part), axis=1) for part in np.split(seen, 2))
+    np.testing.assert_array_equal(seen[:16], IMAGES)
+    assert np.isclose(np.abs(seen[16:] - IMAGES), 0.1).mean() > 0.9
+    divergence = (np.exp(clean) * (clean - attacked)).sum(axis=1)
+    np.testing.assert_allclose(found, CLEAN + 2 * divergence, rtol=1e-3)
 
 
 def test_augmentation_mirrors_and_shifts_whole_images():
@@ -123,6 +139,8 @@ def two_cues():
         (None, False),
         (training.Adversarial(0.1, steps=3), True),
         (training.Adversarial(0.1, steps=1, step_size=0.125), True),
+        (training.NoisyFGSM(0.1), True),
+        (training.TRADES(0.1, steps=2), True),
         (training.IntervalBounds(0.1), True),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 from advbook import attacks, datasets, defenses, zoo
 from advbook.evaluation import stored
-from advbook.experiments import comparison, pixeldefend
+from advbook.experiments import comparison, paper, pixeldefend
 from advbook.experiments.pixeldefend import Preprocessor
 from advbook.experiments.tables import TABLES
 from advbook.zoo.recipes import EPSILON_ATTACK
@@ -63,7 +63,7 @@ def test_images_that_are_recorded_as_broken_break_again(name, needs):
 @pytest.mark.parametrize("dataset", EPSILON_ATTACK)
 def test_the_strongest_attack_is_taken_per_image_and_knowing_more_never_hurts(dataset):
     for title, row in comparison.unaware(dataset, EPSILON_ATTACK[dataset]).items():
-        columns = [row[name] for name in ("clean", *pixeldefend.ATTACKS)]
+        columns = [row[name] for name in ("clean", *paper.ATTACKS)]
         assert row["strongest"].tolist() == [all(image) for image in zip(*columns, strict=True)]
         stages = np.array(list(comparison.aware(dataset)[title].values()), int)
         assert len(row["strongest"]) >= 1000 and stages.shape[1] >= 100

@@ -38,7 +38,8 @@ def test_no_table_is_stale(name):
 @pytest.mark.parametrize("defence", mnist.DEFENCES)
 def test_the_mnist_tables_share_one_protocol_and_one_set_of_images(defence):
     table = stored.table(f"mnist/audit-{defence}")
-    assert (table.verdict.protocol, table.verdict.effort) == (protocol.VERSION, "standard")
+    assert table.verdict.protocol == protocol.VERSION
+    assert table.verdict.effort in ("standard", "thorough")
     assert (table.settings["split"], len(table.survivors)) == ("test", 1000)
 
 
@@ -55,7 +56,9 @@ def test_images_that_the_audit_is_recorded_to_break_break_again(name, needs):
     rows = np.argsort(-(broken * (1 + 2 * early + hard)), kind="stable")[:6]
     assert broken[rows].all()
     effort = dataclasses.replace(
-        experiment.effort, queries=min(experiment.effort.queries, 300), rounds=2
+        min(experiment.effort, protocol.Effort(), key=lambda effort: effort.steps),
+        queries=min(experiment.effort.queries, 300),
+        rounds=2,
     )
     fresh = dataclasses.replace(experiment, effort=effort).run(rows)
     assert fresh["clean"].sum() >= 5

@@ -11,7 +11,7 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 from advbook import attacks, datasets, defenses, zoo
 from advbook.detectors import SqueezingDetector
 from advbook.evaluation import Report
-from advbook.evaluation.protocol import Effort
+from advbook.evaluation.protocol import PROTOCOLS, Effort
 from advbook.experiments.audited import Audited, Defence, Rows
 
 # Each defence: its title, its weights, and the bits that a squeezer in front of them keeps.
@@ -182,3 +182,13 @@ class Undefended(_OnDigits):
     def build(self) -> Defence:
         model, source = map(zoo.load, self.models)
         return Defence(model, source=source)
+
+
+def tables() -> dict[str, Defended]:
+    """Return each defence's audit, under the name that it is stored by."""
+    # AutoAttack breaks a few digits that the standard protocol leaves to PGD training.
+    efforts = {"adversarial-pgd": PROTOCOLS["thorough"]}
+    return {
+        f"mnist/audit-{name}": Defended(name, effort=efforts.get(name, Effort()))
+        for name in DEFENCES
+    }

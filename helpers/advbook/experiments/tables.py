@@ -16,7 +16,7 @@ TABLES: dict[str, Any] = {
     "mnist/vae-ablation": vae.AblationEvasion("mnist"),
     "fashion_mnist/vae-evasion": vae.Evasion(dataset="fashion_mnist"),
     "fashion_mnist/vae-ablation": vae.AblationEvasion("fashion_mnist"),
-    **{f"mnist/audit-{name}": mnist.Defended(name) for name in mnist.DEFENCES},
+    **mnist.tables(),
     **pixeldefend.tables("fashion_mnist"),
     **pixeldefend.tables("cifar10"),
     "imagenet/sticker": physical.Hijacking(),

@@ -166,7 +166,8 @@ def fit(
     if averaging:
         stepper.finalize_variable_values(trainer.trainable_variables)
         network.set_weights(network.get_weights())  # JAX needs them apart from their averages
-        run_epoch(epochs, _SETTLING * batch_size, "Settling")  # the rate has fallen to 0
+        for _ in range(math.ceil(_SETTLING * batch_size / len(images))):  # the rate is now 0
+            run_epoch(epochs, _SETTLING * batch_size, "Settling")
     if path is not None:
         path.unlink()
     return history
