@@ -3,9 +3,12 @@
 import glob
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from numpy.typing import ArrayLike
 from PIL import Image, ImageCms, ImageOps
 
@@ -13,14 +16,16 @@ from advbook.inputs import as_count, as_images
 from advbook.storage import DATA, replacing
 
 PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+
+pillow_heif.register_heif_opener()
 
 
 def load(path: str | Path, size: int | None = 224, *, use_profile: bool = True) -> np.ndarray:
     """Return a photo as float32 RGB in [0, 1], of shape (size, size, 3).
 
-    `path` is a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF file of at most 89 million pixels, or the
-    name of an embedded photo: "astronaut", "chelsea", "coffee" or "rocket". Its rotation is
+    `path` is a JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF or HEIC file of at most 89 million pixels, or
+    the name of an embedded photo: "astronaut", "chelsea", "coffee" or "rocket". Its rotation is
     applied, as is its colour profile if `use_profile`, and transparency is laid over white.
 
     As ImageNet networks expect, the central 87.5% of the shorter side is kept. A photo that is
@@ -30,19 +35,26 @@ def load(path: str | Path, size: int | None = 224, *, use_profile: bool = True) 
     size = None if size is None else as_count("size", size)
     if path in PHOTOS:
         (path,) = (DATA / "photos").glob(f"{path}.*")
+    with opened(path) as stored:
+        photo = _as_shown(stored, use_profile)
+    if size is not None and photo.size != (size, size):
+        photo = _centre(photo, size)
+    return as_images(np.asarray(photo))[0]
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Image.Image]:
+    """Yield a photo as it is stored. Any failure to decode it is an error that names the file."""
     with Path(path).expanduser().open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         try:
-            photo = _as_shown(Image.open(file, formats=_FORMATS), use_profile)
+            yield Image.open(file, formats=_FORMATS)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise ValueError(f"{path} has over {Image.MAX_IMAGE_PIXELS:,} pixels.") from error
         except Image.UnidentifiedImageError as error:
             raise ValueError(f"{path} is not an image in {', '.join(_FORMATS)}.") from error
         except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError) as error:
             raise ValueError(f"{path} cannot be read as a photo: {error}") from error
-    if size is not None and photo.size != (size, size):
-        photo = _centre(photo, size)
-    return as_images(np.asarray(photo))[0]
 
 
 def find(folder: str | Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Labelled images on disk, read a few at a time: an .npz, or a folder for each class."""
 
-import hashlib
 import tempfile
 import unicodedata
 import zipfile
@@ -147,11 +146,3 @@ def _read_names(class_names: Any) -> list[str]:
     if not text.strip():
         raise ValueError(f"{class_names} is empty. It must list one class on each line.")
     return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def digest(path: Path) -> str:
-    """Return the SHA-256 of a file, or of the SHA-256s of a folder's files."""
-    if path.is_dir():
-        return hashlib.sha256("".join(map(digest, images.visible(path))).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

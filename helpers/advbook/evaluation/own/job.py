@@ -18,7 +18,7 @@ from advbook.evaluation.ensemble import Ensemble, Fates
 from advbook.evaluation.findings import Findings, image_records, versions
 from advbook.evaluation.intervals import mean_rate, rate
 from advbook.evaluation.own import sanity
-from advbook.evaluation.own.data import digest, number_classes, open_data
+from advbook.evaluation.own.data import number_classes, open_data
 from advbook.evaluation.own.model import Adapted, Scaling, open_model
 from advbook.evaluation.protocol import Setup, as_effort
 from advbook.evaluation.report import GALLERY
@@ -108,7 +108,7 @@ class Job:
         shown = replace(s, model_path=model_path.resolve().name, data_path=data_path.resolve().name)
         shown = replace(shown, steps=effort.steps, queries=effort.queries)
         self.record = json.loads(json.dumps(asdict(shown), default=str))
-        self.record |= {"model_sha256": digest(model_path), "images_sha256": pixels.hexdigest()}
+        self.record |= {"model_sha256": saved.sha256, "images_sha256": pixels.hexdigest()}
         del self.record["class_names"]  # the findings list them
         self.record["image_size"] = list(self.first.shape[1:3])
         work = [self.record | {"min_robust_accuracy": 0}, versions()]

@@ -1,5 +1,6 @@
 """Open a saved classifier, and give it the book's form: pixels in [0, 1] in, scores out."""
 
+import hashlib
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from advbook import images
 from advbook.inputs import as_list
 from advbook.victims.adapter import only_output
 from advbook.victims.saved_model import Serving
@@ -21,6 +23,27 @@ class Saved:
 
     call: Callable[[Any], Any]
     shape: tuple[int | None, ...]
+    name: str = ""
+    sha256: str = ""  # of what was loaded
+    class_names: tuple[str, ...] = ()  # if its configuration has them
+    scaling: "Scaling | None" = None  # likewise
+    network: keras.Model | None = None  # if it is a Keras 3 model, which can be trained
+
+    def photo(self, path: Path, size: tuple[int, int] | None, crop: bool) -> np.ndarray:
+        """Return a file as its framework's usual loader would, as float32 in [0, 1].
+
+        It has one channel if the model takes one, and else three. `size=None` does not resize.
+        """
+        with images.opened(path) as stored:
+            photo = np.asarray(stored.convert("L" if self.image_shape[2] == 1 else "RGB"))
+        pixels = np.atleast_3d(photo) / np.float32(255)
+        if size is not None:
+            pixels = np.asarray(keras.ops.image.resize(pixels, size, crop_to_aspect_ratio=crop))
+        return np.clip(pixels, 0, 1)
+
+    def behind(self, scaling: "Scaling", examples: np.ndarray) -> Any:
+        """Return the classifier that takes pixels in [0, 1], channels last, like the examples."""
+        return Adapted(self, scaling, examples)
 
     @property
     def channels_first(self) -> bool:
@@ -34,15 +57,17 @@ class Saved:
         return {2: (*self.shape, 1), 3: self.shape}.get(len(self.shape), (None, None, None))
 
 
-def open_model(path: Path) -> Saved:
+def open_model(source: str | Path, weights: str | Path = "") -> Saved:
     """Read a .keras or .h5 file in safe mode, or a SavedModel's folder."""
+    path = Path(source).expanduser()
+    facts: dict[str, Any] = {"name": path.resolve().name, "sha256": path.exists() and digest(path)}
     if not path.exists():
         raise FileNotFoundError(f"There is no model at {path.absolute()}.")
     folder = path.parent if path.name == "saved_model.pb" else path
     try:
         if (folder / "saved_model.pb").exists():
             serving = Serving(tf.saved_model.load(str(folder)))
-            return Saved(serving, serving.shape)
+            return Saved(serving, serving.shape, **facts)
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (
         ValueError,
@@ -60,7 +85,12 @@ def open_model(path: Path) -> Saved:
         ) from error
     if not getattr(model, "inputs", None) or len(model.inputs) != 1:
         raise ValueError(f"{path} must have one input, an image, declared with keras.Input.")
-    return Saved(lambda batch: model(batch, training=False), tuple(model.inputs[0].shape[1:]))
+    return Saved(
+        lambda batch: model(batch, training=False),
+        tuple(model.inputs[0].shape[1:]),
+        **facts,
+        network=model,
+    )
 
 
 @dataclass(frozen=True)
@@ -115,3 +145,11 @@ class Adapted(keras.Model):
         elif len(self.saved.shape) == 1:
             values = tf.reshape(values, (-1, *self.saved.shape))
         return only_output(self.saved.call(values))
+
+
+def digest(path: Path) -> str:
+    """Return the SHA-256 of a file, or of the SHA-256s of a folder's files."""
+    if path.is_dir():
+        return hashlib.sha256("".join(map(digest, images.visible(path))).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
