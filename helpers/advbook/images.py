@@ -1,8 +1,10 @@
 """Photos in and out: as a viewer shows them, and without loss."""
 
-import glob
 import io
+import os
+import re
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,8 @@ from advbook.storage import DATA, replacing
 
 PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+# Dot files, and what macOS, Windows and network drives leave among photos.
+_HIDDEN = re.compile(r"\.|(__MACOSX|\$RECYCLE\.BIN|#recycle|@eaDir|@__thumb|@Recycle)$")
 
 pillow_heif.register_heif_opener()
 
@@ -65,9 +69,19 @@ def find(folder: str | Path) -> list[Path]:
 
 
 def visible(folder: str | Path) -> list[Path]:
-    """Return the files under a folder, through links too, but none that is hidden."""
-    paths = glob.glob("**", root_dir=(root := Path(folder).expanduser()), recursive=True)  # noqa: PTH207
-    return sorted(root / path for path in paths if not (root / path).is_dir())
+    """Return each file under a folder once, through links too, but none that is hidden.
+
+    Of several ways to one file, the shortest counts. Folders of thumbnails are hidden.
+    """
+    root = Path(folder).expanduser()
+    seen, files = set(map(str, (root.resolve(), *root.resolve().parents))), list[Path]()
+    folders = deque([root] if root.is_dir() else [])
+    while folders:
+        for path in sorted(folders.popleft().iterdir(), key=lambda path: (path.is_symlink(), path)):
+            if not _HIDDEN.match(path.name) and (real := os.path.realpath(path)) not in seen:
+                seen.add(real)
+                (folders if path.is_dir() else files).append(path)
+    return sorted(files)
 
 
 def is_photo(path: Path) -> bool:

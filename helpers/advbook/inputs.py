@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,6 +105,22 @@ def as_count(name: str, value: object, *, minimum: int = 1) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum:
         return int(value)
     raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def from_text(name: str, value: Any, kind: Any) -> Any:
+    """Return a float that was given as "8/255", or an int as "1e2" or 100.0, as such.
+
+    Any other value comes back as it is.
+    """
+    if kind in (int, float) and isinstance(value, str):
+        try:
+            above, slash, below = value.partition("/")
+            value = int(value) if value.isdecimal() else float(above) / float(below if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            example = "a number such as 0.03 or 8/255" if kind is float else "a whole number"
+            raise ValueError(f"{name} must be {example}, not {value!r}.") from None
+        value = float(value) if kind is float else value
+    return int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
 
 
 def as_list(name: str, value: object) -> list[str]:

@@ -2,10 +2,14 @@
 
 import ast
 import difflib
-from fractions import Fraction
+import re
 from typing import Any
 
+from advbook.inputs import from_text
+
 _INJECTED = "# Parameters\n"  # how papermill's own cell begins
+_PATH = re.compile(r"^(save_to|image|weights)$|_(path|folder)$")
+_NUMBERS = {"int": int, "float": float}
 
 
 def check(namespace: dict[str, Any]) -> None:
@@ -13,7 +17,8 @@ def check(namespace: dict[str, Any]) -> None:
 
     Call it with `globals()`, after a `parameters` cell of annotated assignments. papermill itself
     only warns of a misspelt name, and then runs with the default. A `float` may be given as a
-    fraction, such as `8/255`, and a `str` as a bare number; both are converted in place.
+    fraction, such as `8/255`, and a `str` as a bare number; both are converted in place. A path
+    may not, since papermill turns `1.10` into `1.1`. "Fashion-MNIST" names a `dataset` too.
     """
     cells = namespace.get("In", [])  # the source of the cells that have run
     declared = _declared(cells)
@@ -70,12 +75,11 @@ def _place(cells: list[str]) -> int:
 def _converted(name: str, value: str | float, kind: str) -> Any:
     if kind == "bool" and not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, with a capital, not {value!r}.")
-    if kind == "float" and isinstance(value, str):
-        try:
-            above, slash, below = value.partition("/")
-            return float(Fraction(above) / Fraction(below if slash else 1))
-        except (ValueError, ZeroDivisionError):
-            raise ValueError(
-                f"{name} must be a number such as 0.03 or 8/255, not {value!r}."
-            ) from None
-    return str(value) if kind == "str" else value
+    if _PATH.search(name) and not isinstance(value, str):
+        raise ValueError(
+            f"papermill has read {name} as the number {value}, which may not be what you typed. "
+            f"Pass it with -r in place of -p: -r {name} NAME."
+        )
+    if name == "dataset":
+        return re.sub(r"[\s-]", "_", str(value).lower()).replace("cifar_10", "cifar10")
+    return str(value) if kind == "str" else from_text(name, value, _NUMBERS.get(kind))

@@ -9,36 +9,11 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from PIL import Image
 
 from advbook import models, reports
-from advbook.evaluation.own import Findings, Job, Settings
+from advbook.evaluation.own import Findings, Job, workers
 from tests import toys
-
-MODEL, WEIGHTS, BIASES = toys.linear(2)
-LEVELS = np.round(255 * toys.grey_images(60)).astype(np.uint8)
-PIXELS = LEVELS / np.float32(255)
-LABELS = (PIXELS.reshape(60, -1) @ WEIGHTS + BIASES).argmax(axis=1)
-DISTANCES = toys.nearest(WEIGHTS, BIASES, PIXELS, "linf")
-NAMES = ["<img src=x onerror=alert(1)>", "café $a$ & b"]
-NORMAL = WEIGHTS[:, 1:] - WEIGHTS[:, :1], BIASES[1:] - BIASES[:1]
-
-
-@pytest.fixture
-def settings(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    MODEL.save("m.keras")
-    np.savez("data.npz", images=LEVELS, labels=LABELS)
-    for row, (levels, label) in enumerate(zip(LEVELS, LABELS, strict=True)):
-        Path("photos", NAMES[label]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(levels).save(f"photos/{NAMES[label]}/<b>{row}.PNG")
-
-    def make(model_path="m.keras", data_path="data.npz", **changes):
-        return Settings(
-            model_path, data_path, **{"epsilon": 0.01, "steps": 5, "queries": 5} | changes
-        )
-
-    return make
+from tests.evaluation.saved import DISTANCES, LABELS, LEVELS, MODEL, NAMES, NORMAL, PIXELS
 
 
 def chain(*stack):
@@ -116,17 +91,17 @@ def test_a_folder_gives_a_report_in_which_names_stay_text(settings):
 
 
 def test_an_interrupted_job_goes_on_where_it_stopped(settings, monkeypatch):
-    started, attack = [], Job._attack
+    started, attack = [], workers.audit_part
 
-    def interrupted(job, ensemble, start, *rest):
+    def interrupted(ensemble, images, labels, start, **rest):
         started.append(start)
         if started == [0, 20]:
             raise KeyboardInterrupt
-        attack(job, ensemble, start, *rest)
+        return attack(ensemble, images, labels, start, **rest)
 
-    monkeypatch.setattr(Job, "_attack", interrupted)
+    monkeypatch.setattr(workers, "audit_part", interrupted)
     first, second = Job(settings()), Job(settings())
-    first.size = second.size = 20
+    first.subject.batch_size = second.subject.batch_size = 40
     with pytest.raises(KeyboardInterrupt):
         first.run()
     assert_exact(second, second.run())
@@ -153,7 +128,7 @@ def test_another_model_or_image_or_setting_is_another_job(settings):
 def test_an_archive_as_people_save_it_holds_the_same_images(settings, arrays):
     np.savez_compressed("other.npz", **arrays)
     jobs = Job(settings()), Job(settings(data_path="other.npz"))
-    assert len({job.record["images_sha256"] for job in jobs}) == 1
+    assert len({job.run().settings["images_sha256"] for job in jobs}) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -163,7 +138,7 @@ def test_class_names_set_the_order(settings, encoding):
         Job(settings(data_path="photos"))
     Path("names.txt").write_bytes(f"zebra \r\n{NAMES[1]}\r\n\r\n".encode(encoding))
     job = Job(settings(data_path="photos", class_names="names.txt"))
-    assert (job.answers == job.labels).all()
+    assert job.class_names == ["zebra", NAMES[1]] and job.run().clean.value == 1
 
 
 def test_a_wrong_scale_stops_the_job_and_the_right_one_is_named(settings):
@@ -175,9 +150,9 @@ def test_a_wrong_scale_stops_the_job_and_the_right_one_is_named(settings):
 def test_colours_and_channels_first_reach_the_model_as_it_wants_them(settings):
     keras.Sequential([keras.Input((3, 4, 5)), layers.Permute((2, 3, 1)), MODEL]).save("m.keras")
     np.savez("data.npz", images=LEVELS[..., ::-1], labels=LABELS)
-    job = Job(settings(colours="bgr"))
-    expected = models.logits(MODEL, PIXELS[job.rows])
-    np.testing.assert_allclose(models.logits(job.model, job.first), expected, atol=1e-5)
+    subject = Job(settings(colours="bgr")).subject
+    found = models.logits(subject.model, subject.data.read(range(60)))
+    np.testing.assert_allclose(found, models.logits(MODEL, PIXELS), atol=1e-5)
 
 
 @pytest.mark.parametrize("path", ["code.keras", "code.h5"])

@@ -5,9 +5,11 @@ from advbook.evaluation.detection import Outcomes, judge, strongest
 from advbook.evaluation.findings import Findings
 from advbook.evaluation.grading import Grade, grade
 from advbook.evaluation.intervals import Estimate, auc, rate, share
+from advbook.evaluation.paired import Comparison, compare
 from advbook.evaluation.report import Report
 
 __all__ = [
+    "Comparison",
     "Estimate",
     "Findings",
     "Grade",
@@ -15,6 +17,7 @@ __all__ = [
     "Report",
     "auc",
     "audit",
+    "compare",
     "grade",
     "judge",
     "rate",

@@ -98,5 +98,5 @@ def audit(
         attacks=ensemble.attacks(given),
         fates=fates,
         random=ensemble.random,
-        verdict=reach_verdict(ensemble, fates),
+        verdict=reach_verdict(ensemble.setup.effort, ensemble.probes, fates),
     )

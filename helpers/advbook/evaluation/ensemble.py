@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,20 @@ class Fates(NamedTuple):
         return (self.broken_by != 0) * (np.sum(attacked, axis=0) + budgets.count(0)).astype(int)
 
 
+class Probes(NamedTuple):
+    """What the model does that was not seen through, what was, and whether it is random."""
+
+    doubts: list[str]
+    notes: list[str]
+    random: bool
+
+    @classmethod
+    def joined(cls, parts: list["Probes"]) -> "Probes":
+        """Return all that was found in any of the parts of an audit."""
+        doubts, notes, random = zip(*parts, strict=True)
+        return cls([*dict.fromkeys(chain(*doubts))], [*dict.fromkeys(chain(*notes))], any(random))
+
+
 class Ensemble:
     """The attacks of `audit`, fitted to a model once so that they can run on batch after batch.
 
@@ -63,9 +78,10 @@ class Ensemble:
         as_labels(labels, len(images), self.victim.classes or None)
         self.classes = int(labels.max()) + 1
         self.judge = Judge(self.victim, detector, images, setup)
-        self.random = self.judge.random
+        self.random = bool(self.judge.random)
         has_gradient = self.victim.classes and not self.victim.black_box
         self.opens = bool(has_gradient and not self.random and detector is None)
+        self.probed = False
         self._stages: Stages | None = None
 
     def probe(self) -> Stages:
@@ -76,11 +92,16 @@ class Ensemble:
             self._stages = Stages(
                 self.model, guides, self.first, detector, self.extra_attacks, self.source
             )
+        self.probed = True
         return self._stages
 
     @property
-    def probed(self) -> bool:
-        return self._stages is not None
+    def probes(self) -> Probes:
+        """What the probes have found, if they were needed."""
+        if not self.probed:
+            return Probes([], [], self.random)
+        guides = self.probe().guides
+        return Probes(list(guides.doubts), list(guides.notes), self.random)
 
     def attacks(self, attempts: Mapping[str, np.ndarray] | None = None) -> list[str]:
         """Return the names of the attacks, in order. Probing may add to them."""

@@ -31,7 +31,9 @@ class Findings:
             "withstood", and what it was "broken_by" at `epsilon`: an attack, "clean" or None. Also
             the shares of draws in which it holds when "clean" and when attacked ("robust"), and
             whether it holds in the "worst_of_10". Last, the "distance" of its nearest example or
-            None, and whether an example at `epsilon` works as an "eight_bit" file.
+            None, and whether an example at `epsilon` works as an "eight_bit" file. A job adds the
+            image's "sha256" (16 digits), the "attacked_answer", and whether it is right under each
+            "everyday" change, at each strength.
         conclusive: Whether the attacks were shown to work. None in a file from before 0.6.0.
         notes: What the audit met and dealt with.
     """
@@ -102,13 +104,47 @@ class Findings:
         return reached and self.conclusive is not False
 
     @property
+    def status(self) -> str:
+        """One of "passed", "failed", "inconclusive" and, with no requirement, "measured".
+
+        A model that misses the requirement has failed, since better attacks could only do more.
+        """
+        if self.robust.value < self.settings["min_robust_accuracy"]:
+            return "failed"
+        if self.conclusive is False:
+            return "inconclusive"
+        return "passed" if self.settings["min_robust_accuracy"] else "measured"
+
+    @property
+    def everyday(self) -> dict[str, list[Estimate]]:
+        """Accuracy under each everyday change, at each of its strengths, if that was measured."""
+        found = [image.get("everyday", {}) for image in self.images]
+        return {
+            name: list(map(rate, np.transpose([image[name] for image in found])))
+            for name in found[0]
+        }
+
+    @property
+    def budget_in_words(self) -> str:
+        """What the attacker may do to an image."""
+        epsilon = self.settings["epsilon"]
+        levels = f"{float(f'{255 * epsilon:.3g}'):,g}"
+        return {
+            "linf": f"each colour value may move by {levels} of 255 levels",
+            "l2": f"the change may have a Euclidean length of {epsilon:.3g}, which is {levels} of "
+            "255 levels if it is all spent on one colour value",
+            "l1": f"the colour values, of 255 levels each, may move by {levels} levels in all",
+            "l0": f"{epsilon:g} of the pixels may take any colour",
+        }[self.settings["norm"]]
+
+    @property
     def verdict(self) -> str:
         """The result, in a sentence. If it is inconclusive, that and what to try come first."""
         settings, least = self.settings, self.settings["min_robust_accuracy"]
         norm = NORMS[settings["norm"]].title
         gate = f", which {'meets' if self.passed else 'misses'} the required {least:.1%}"
         doubt = ""
-        if self.conclusive is False:
+        if self.status == "inconclusive":
             doubt = f"INCONCLUSIVE. {self.warnings[0]} As far as the attacks got, "
             gate = f". That does not show the required {least:.1%}"
         return (
@@ -126,6 +162,7 @@ class Findings:
             "verdict": self.verdict,
             "conclusive": self.conclusive,
             "passed": self.passed,
+            "status": self.status,
             "clean_accuracy": _plain(self.clean),
             "robust_accuracy": _plain(self.robust),
             "worst_of_10": _plain(self.worst_of_10),
@@ -136,6 +173,7 @@ class Findings:
             ],
             "added": {name: count for name, (count, _) in self.added.items()},
             "examples": self.examples,
+            "everyday": {name: list(map(_plain, rates)) for name, rates in self.everyday.items()},
         }
         header = {"kind": "audit", "format_version": FORMAT_VERSION, "summary": summary}
         with replacing(path) as partial:

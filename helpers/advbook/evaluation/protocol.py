@@ -79,6 +79,7 @@ class Setup:
     seed: int = 0
     batch_size: int | None = None
     curve: bool = False
+    smallest: bool = False  # the curve's search goes on under its smallest budget
 
     def __post_init__(self) -> None:
         as_norm(self.norm, NORMS)

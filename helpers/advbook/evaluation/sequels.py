@@ -15,7 +15,7 @@ FMN = "FMN"
 def smallest_perturbations(worst: Worst, guide: Victim | None) -> np.ndarray:
     """Return the size of the nearest example that FMN finds and the judge accepts, or infinity.
 
-    It looks no further than the largest of the budgets, and no nearer than the smallest.
+    It looks no further than the largest of the budgets, and by default no nearer than the smallest.
     """
     setup, distances = worst.setup, np.full(len(worst.images), np.inf)
 
@@ -28,7 +28,7 @@ def smallest_perturbations(worst: Worst, guide: Victim | None) -> np.ndarray:
                 worst.images[rows],
                 labels[rows],
                 epsilon=setup.budgets[-1],
-                small_enough=setup.budgets[1],
+                small_enough=0.0 if setup.smallest else setup.budgets[1],
                 norm=setup.norm,
                 steps=max(STEPS[setup.norm] * setup.effort.steps // 200, 15),
                 targeted=targeted,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from advbook.evaluation.ensemble import STANDING, Ensemble, Fates
+from advbook.evaluation.ensemble import STANDING, Fates, Probes
 from advbook.evaluation.protocol import Effort
 
 # The shares of all images that may lack evidence, and that may fall in the last round.
@@ -24,18 +24,15 @@ class Verdict:
     notes: list[str]
 
 
-def reach_verdict(ensemble: Ensemble, fates: Fates) -> Verdict:
+def reach_verdict(effort: Effort, probes: Probes, fates: Fates) -> Verdict:
     """Weigh the evidence on all the images that an ensemble has attacked."""
-    effort, count = ensemble.setup.effort, len(fates.robust)
+    count = len(fates.robust)
     standing, ungripped, late = (
         (fates.broken_by == STANDING).sum(),
         (~fates.gripped).sum(),
         fates.late.sum(),
     )
-    doubts, warnings, notes = [], [], []
-    if ensemble.probed:
-        guides = ensemble.probe().guides
-        doubts, notes = list(guides.doubts), list(guides.notes)
+    doubts, warnings, notes = list(probes.doubts), [], list(probes.notes)
 
     if ungripped:
         (doubts if ungripped > _UNGRIPPED * count else notes).append(
@@ -49,7 +46,7 @@ def reach_verdict(ensemble: Ensemble, fates: Fates) -> Verdict:
             f"The attacks have not converged: the last of {effort.rounds} rounds, which doubled "
             f"the effort, still broke {late} of {count} images. Raise the effort, or rounds."
         )
-    if ensemble.random:
+    if probes.random:
         warnings.append(
             "The answers are random. The robust accuracy is a mean over draws, and an attacker "
             "who may send an image many times will do better: see the worst of 10."

@@ -1,120 +1,92 @@
 """An audit's findings as HTML that needs no other file. Names in it are always escaped."""
 
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import matplotlib.pyplot as plt
 import numpy as np
+from markupsafe import Markup
+from matplotlib.ticker import MaxNLocator
 
 from advbook import plots
-from advbook.evaluation import Findings, Report
+from advbook.evaluation import Findings, Report, everyday
 from advbook.figures import picture
+from advbook.reports import wording
 from advbook.storage import replacing
 
-_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>Robustness audit</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body {font: 16px/1.5 system-ui, sans-serif; max-width: 50rem; margin: auto; padding: 1rem}
-table {border-collapse: collapse}
-td, th {padding: .2rem .7rem .2rem 0; text-align: left; border-bottom: 1px solid #ccc}
-</style>
-<h1>Robustness audit</h1>
-"""
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("advbook.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+_NEAREST = 10  # images that are listed by name
 
 
 def sections(
     findings: Findings, gallery: Sequence[tuple[int, Any, Any, int]] = ()
 ) -> dict[str, str]:
     """Return the report's parts by their titles. `gallery` is that of the job."""
-    names, resent = findings.class_names, ""
-    if findings.worst_of_10 != findings.robust:
-        resent = f" An attacker who sends each image ten times leaves {findings.worst_of_10}."
+    macros: Any = _TEMPLATES.get_template("sections.html").module
+    unit = _Unit(findings)
+    broken = [image for image in findings.images if image.get("distance")]
+    nearest = sorted(broken, key=lambda image: image["distance"])
     parts = {
-        "Verdict": f"<p><strong>{escape(findings.verdict)}</strong></p><p>Square brackets hold 95% "
-        f"intervals. A better attack can only lower the robust accuracy.{resent}</p>",
-        "Warnings": _list(findings.warnings),
-        "Notes": _list(findings.notes),
-        "Accuracy against the budget": _curve(findings),
-        "By class": _table(
-            ["output", "class", "images", "clean", "under attack"],
-            ((n, names[n], pair[0].count, *pair) for n, pair in findings.by_class.items()),
-        ),
-        "What each attack added": _table(
-            ["attack", "newly broken", "accuracy left"],
-            ((name, *added) for name, added in findings.added.items()),
-        )
-        + _files(findings),
-        "Gallery": "".join(_example(findings, *example) for example in gallery)
-        or "<p>There is no broken image to show.</p>",
-        "Settings and versions": _table(
-            ["name", "value"], (findings.settings | findings.versions).items()
-        ),
+        "Verdict": macros.verdict(findings, wording),
+        "Warnings": macros.items(findings.warnings),
+        "Notes": macros.items(findings.notes),
+        "Accuracy against the budget": macros.curve(findings, unit, _curve(findings, unit)),
+        "Smallest perturbations": macros.smallest(findings, unit, nearest, _NEAREST),
+        "Everyday changes": macros.everyday(findings, everyday.CHANGES),
+        "By class": macros.classes(findings),
+        "What each attack added": macros.attacks(findings, wording),
+        "Gallery": macros.gallery([_example(findings, *example) for example in gallery]),
+        "Settings and versions": macros.settings(findings),
     }
-    # The classes keep MathJax from reading a name with dollar signs as a formula.
-    start = '<div class="tex2jax_ignore mathjax_ignore" style="overflow-wrap: anywhere">'
-    return {title: f"{start}{body}</div>" for title, body in parts.items()}
+    return {title: str(macros.section(body)) for title, body in parts.items()}
 
 
 def save(path: str | Path, parts: Report | dict[str, str]) -> None:
     """Write the report of `evaluation.audit`, or any `sections`, as one HTML file."""
     if isinstance(parts, Report):
         parts = sections(parts.findings, parts.gallery)
-    body = "".join(f"<h2>{title}</h2>\n{html}\n" for title, html in parts.items())
+    page = _TEMPLATES.get_template("page.html").render(parts=parts)
     with replacing(Path(path).expanduser()) as partial:
-        partial.write_text(_PAGE + body + "</html>\n", "utf-8", errors="replace")
+        partial.write_text(page, "utf-8", errors="replace")
 
 
-def _files(findings: Findings) -> str:
-    real, files = findings.examples.values()
-    return "" if files is None else f"<p>Of the {real} examples, {files} work as 8-bit files.</p>"
+class _Unit:
+    """What sizes are given in: levels of 255 under L-infinity, and else the norm's own unit."""
+
+    def __init__(self, findings: Findings) -> None:
+        norm = findings.settings["norm"]
+        self.scale = 255 if norm == "linf" else 1
+        self.name = {"linf": "levels of 255", "l0": "pixels"}.get(norm, f"{norm.upper()} length")
+
+    def __call__(self, size: float) -> str:
+        return f"{size * self.scale:.3g}"
 
 
-def _list(items: list[str]) -> str:
-    if not items:
-        return "<p>None.</p>"
-    return f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in items)}</ul>"
-
-
-def _table(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
-    def line(tag: str, cells: Iterable[Any]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
-
-    body = "".join(line("td", row) for row in rows)
-    head = line("th", header)
-    return (
-        '<div style="overflow-x: auto; overflow-wrap: normal">'
-        f'<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table></div>'
-    )
-
-
-def _curve(findings: Findings) -> str:
+def _curve(findings: Findings, unit: _Unit) -> Markup:
     figure, ax = plt.subplots(figsize=(6, 3), layout="constrained")
+    budgets = [budget * unit.scale for budget in findings.budgets]
     curves = {"under the worst attack": findings.curve}
-    plots.rate_curves(findings.budgets, curves, xlabel="budget ε", ylabel="accuracy", ax=ax)
-    ax.xaxis.set_major_formatter("{x:.3g}")
-    rows = zip((f"{budget:.4g}" for budget in findings.budgets), findings.curve, strict=True)
-    alt = "Accuracy against the budget, as in the table below"
-    caveat = "<p>The verdict covers ε alone. At the other budgets the search was shorter.</p>"
-    return (
-        picture(figure, alt)
-        + _table(["budget", "accuracy"], rows)
-        + caveat * (len(findings.budgets) > 2)
-    )
+    plots.rate_curves(budgets, curves, xlabel=f"budget, in {unit.name}", ylabel="accuracy", ax=ax)
+    ax.axvline(findings.settings["epsilon"] * unit.scale, color="grey", linestyle=":")
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return Markup(picture(figure, "Accuracy against the budget, as in the table below"))
 
 
-def _example(findings: Findings, row: int, clean: Any, attacked: Any, answer: int) -> str:
+def _example(
+    findings: Findings, row: int, clean: Any, attacked: Any, answer: int
+) -> dict[str, str]:
     image, names = findings.images[row], findings.class_names
     change = plots.signed([attacked - clean])[0]
     strip = plots.mosaic(np.broadcast_arrays(clean, change, attacked), 3, stretch=False)
-    caption = f"{names[image['label']]} → {names[answer]}"
-    return (
-        '<figure style="display: inline-block; vertical-align: top; width: 290px; margin: 6px">'
-        + picture(strip, "The image, the magnified change, and the result", width=290)
-        + f"<figcaption>{escape(caption)}<br><small>{escape(image['name'])}</small></figcaption>"
-        + "</figure>"
-    )
+    alt = "The image, the magnified change, and the result"
+    return {
+        "picture": Markup(picture(strip, alt, width=290)),
+        "caption": f"{names[image['label']]} → {names[answer]}",
+        "name": image["name"],
+    }

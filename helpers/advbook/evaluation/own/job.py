@@ -1,53 +1,36 @@
-"""Run the audit a part at a time, keeping each part's outcome on disk until all are done."""
+"""Run the audit a part at a time, keeping each part's outcome on disk until the report is safe."""
 
 import hashlib
 import json
-import shutil
-import sys
+import math
+import tempfile
 import time
-from dataclasses import asdict, dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from advbook import models
-from advbook.batching import batches, fitting_batch
-from advbook.evaluation.ensemble import Ensemble, Fates
-from advbook.evaluation.findings import Findings, image_records, versions
-from advbook.evaluation.intervals import mean_rate, rate
-from advbook.evaluation.own import sanity
-from advbook.evaluation.own.data import number_classes, open_data
-from advbook.evaluation.own.model import Adapted, Scaling, open_model
+from advbook import images
+from advbook.batching import batches
+from advbook.evaluation.ensemble import Ensemble, Fates, Probes
+from advbook.evaluation.findings import Findings, versions
+from advbook.evaluation.intervals import mean_rate
+from advbook.evaluation.own import data, sanity, workers
+from advbook.evaluation.own.pace import Pace
+from advbook.evaluation.own.parts import Part
+from advbook.evaluation.own.subject import Subject, is_held_out
 from advbook.evaluation.protocol import Setup, as_effort
 from advbook.evaluation.report import GALLERY
-from advbook.evaluation.verdict import reach_verdict
-from advbook.inputs import as_count, as_epsilon, as_generator, as_list, as_number, as_share
-from advbook.storage import load_arrays, save_arrays
+from advbook.evaluation.verdict import Verdict, reach_verdict
+from advbook.inputs import as_generator
+from advbook.settings import Settings
+from advbook.storage import fingerprint
 
-
-@dataclass(frozen=True)
-class Settings:
-    """What to audit and how. The reference page on parameters explains each."""
-
-    model_path: str | Path
-    data_path: str | Path
-    epsilon: float
-    norm: str = "linf"
-    input_range: Any = "0, 1"
-    mean: Any = "0"
-    std: Any = "1"
-    colours: str = "rgb"
-    class_names: Any = ""
-    image_size: Any = ""
-    crop: bool = False
-    count: int = 0
-    steps: int = 0
-    queries: int = 0
-    min_robust_accuracy: float = 0.0
-    seed: int = 0
-    effort: str = "standard"
+_PROBED = 2**23  # values in the images that are kept for probing the model
+_NO_BEARING = ("min_robust_accuracy", "minutes", "save_csv", "count")  # on an image's outcome
 
 
 class Job:
@@ -56,137 +39,186 @@ class Job:
     Attributes:
         class_names: The model's classes, in the order of its outputs.
         key: A hash of the model, the images and the settings. Only the same job resumes.
+        notes: What casts doubt on the set-up. These are among the findings' warnings.
         gallery: After `run`, the first images that were broken: their row in the findings, the
             image, its adversarial example and the answer to that.
+        examples: After `run` with `save_images`, a temporary folder of PNG files, each named after
+            its row.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = s = settings
-        as_number("epsilon", as_epsilon(s.epsilon, s.norm), positive=True)
+        began, s = time.monotonic(), settings
         effort = as_effort(s.effort, steps=s.steps or None, queries=s.queries or None)
-        self.setup = Setup(s.epsilon, s.norm, effort, s.seed, curve=True)
-        as_share("min_robust_accuracy", s.min_robust_accuracy)
-        model_path, data_path = (Path(path).expanduser() for path in (s.model_path, s.data_path))
-        saved = open_model(model_path)
-        self.data = open_data(data_path, _sized(saved.image_shape, s.image_size), s.crop)
-        # Shuffled, so that the first images and any subset are a fair sample of all classes.
-        order = as_generator(s.seed).permutation(len(self.data.names))
-        self.rows = order[: as_count("count", s.count, minimum=0) or None]
-        self.size = 2 * fitting_batch(self.data.read(self.rows[:1]))
-        self.first = self.data.read(self.rows[: max(self.size, 64)])
-        scaling = Scaling(s.input_range, s.mean, s.std, s.colours)
-        self.model = Adapted(saved, scaling, self.first)
-        self.view = models.Logits(self.model, self.first.shape[1:], self.first)
-        if not self.view.classes:
-            raise ValueError("The model returns class numbers. Save one that returns scores.")
-        self.class_names, labels = number_classes(self.data, s.class_names, self.view.classes)
-        self.labels, self.gallery = labels[self.rows], list[tuple[int, Any, Any, int]]()
+        self.setup = Setup(s.epsilon, s.norm, effort, s.seed, curve=True, smallest=True)
+        self.settings, self.subject = settings, Subject(settings)
+        subject = self.subject
+        self.class_names, self.notes = subject.class_names, list(subject.data.warnings)
+        self.gallery, self._remarks = list[tuple[int, Any, Any, int]](), list[str]()
+        self._scratch = tempfile.TemporaryDirectory()
+        self.examples = Path(self._scratch.name)
 
-        pixels, answers = hashlib.sha256(), []
-        for part in batches(len(self.rows), self.size, "Classifying"):
-            batch = self.data.read(self.rows[part])
-            pixels.update(batch.tobytes() + self.labels[part].tobytes())
-            answers.append(self.view.predict(batch))
-        self.answers = np.concatenate(answers)
-        hints = sanity.better_settings(
-            saved, scaling, self.first, self.labels[: len(self.first)], self.class_names
+        order = self._order()
+        self.rows = order[data.sample(subject.labels[order], s.count or len(order))]
+        self._note_rare_classes(order)
+        kept = max(min(_PROBED // math.prod(subject.data.shape), 256), 2)
+        self._first = subject.data.read(order[:kept]), subject.labels[order[:kept]]
+        self._ensemble = Ensemble(subject.model, *self._first, self.setup)
+        self._pace = Pace(len(self.rows), s.minutes, began)
+        few, their_labels = (array[: max(subject.batch_size // 4, 2)] for array in self._first)
+        self._pace.estimate(self._ensemble.victim, few, their_labels, effort)
+
+        self.notes += sanity.check(subject, order)
+        if not s.minutes:  # find a damaged photo now, and not hours from now
+            for part in batches(len(self.rows), subject.batch_size, "Reading"):
+                subject.data.read(self.rows[part])
+        self.record = self._record()
+        work = {key: value for key, value in self.record.items() if key not in _NO_BEARING}
+        facts = json.dumps([work, versions(), fingerprint(self._first)])
+        self.key = hashlib.sha256(facts.encode()).hexdigest()[:12]
+
+    def run(
+        self,
+        checkpoints: str | Path = ".checkpoints",
+        then: Callable[[Findings], None] | None = None,
+    ) -> Findings:
+        """Attack every image. After an interruption, the same job goes on from the last part.
+
+        `then` is called with the findings, to store them, before the checkpoints are removed.
+        """
+        paths, parts, records = list[Path](), list[Part](), list[dict[str, Any]]()
+        self.gallery = []
+        for path, part in self._parts(Path(checkpoints).expanduser()):
+            for row, record in zip(self.rows[len(records) :], part.records, strict=False):
+                identity = {"name": self.subject.data.names[row]}
+                records.append(record | identity | {"sha256": self.subject.data.digest(row)})
+            rows = len(records) - len(part.records) + np.flatnonzero(part.fates.eight_bit)
+            for row, levels in zip(rows, part.files, strict=False):
+                images.save(self.examples / f"{row:05}.png", levels)
+            self.gallery = [*self.gallery, *zip(*part.shown, strict=True)][:GALLERY]
+            parts.append(replace(part, shown=[], files=np.empty(0)))
+            paths.append(path)
+            self._pace.report(np.array([record["robust"] for record in records]))
+
+        findings = self._findings(parts, records)
+        if then is not None:
+            then(findings)
+        if len(records) == len(self.rows):
+            for path in paths:
+                path.unlink(missing_ok=True)  # another run of the same job may have been first
+        return findings
+
+    def _order(self) -> np.ndarray:
+        """Return the images that the model may be judged on, in a fair order."""
+        subject, allowed = self.subject, np.ones(len(self.subject.labels), bool)
+        if self.settings.held_out or subject.trained_on:
+            digests = subject.digests()
+            allowed = ~np.isin(digests, list(subject.trained_on))
+            if not allowed.all():
+                self._remarks.append(
+                    f"The model was hardened on {np.sum(~allowed):,} of the images, which were "
+                    "left out."
+                )
+            allowed &= is_held_out(digests) | (not self.settings.held_out)
+        if not (rows := np.flatnonzero(allowed)).size:
+            raise ValueError("None of these images is held out from hardening. Give others.")
+        return rows[data.fair_order(subject.labels[rows], as_generator(self.settings.seed))]
+
+    def _note_rare_classes(self, order: np.ndarray) -> None:
+        if added := len(np.setdiff1d(self.rows, order[: len(self.rows)])):
+            self._remarks.append(
+                f"So that every class is sampled, {added} of the {len(self.rows)} images are from "
+                "rare classes, which therefore weigh more than they do in the data."
+            )
+
+    def _record(self) -> dict[str, Any]:
+        """Return the settings, with names and not paths, since a report is for passing on."""
+        s, subject, effort = self.settings, self.subject, self.setup.effort
+        record = asdict(s) | asdict(subject.scaling)
+        record |= {
+            "model_path": subject.saved.name,
+            "data_path": Path(s.data_path).expanduser().resolve().name,
+            "weights": Path(s.weights).name,
+            "keys": subject.data.keys,
+            "image_size": subject.data.shape[:2],
+            "steps": effort.steps,
+            "queries": effort.queries,
+            "model_sha256": subject.saved.sha256,
+        }
+        del record["class_names"], record["scheduler"]  # the findings list the classes
+        return json.loads(json.dumps(record, default=str))
+
+    def _parts(self, folder: Path) -> Iterator[tuple[Path, Part]]:
+        """Yield the parts in order, each from its checkpoint or from a worker."""
+        subject, pace = self.subject, self._pace
+        brief = workers.Brief(
+            self.key, self.settings, subject.saved.sha256, self.setup, *self._first
         )
-        if sanity.near_chance(self.answers, self.labels, len(self.class_names)):
-            raise ValueError(
-                f"Clean accuracy is {rate(self.answers == self.labels)}, near chance when all "
-                "classes count alike, so an audit would mean nothing. The likely causes: "
-                "input_range, mean, std or colours is not as in training; the classes are in "
-                "another order (set class_names); or the model is untrained. " + " ".join(hints)
-            )
-        self.notes = [f"{hint} Check which the model was trained with." for hint in hints]
-        if skipped := self.data.skipped:
-            self.notes.append(
-                f"Files that are not photos in a class's folder were left out ({len(skipped)}): "
-                + ", ".join(skipped[:5])
-            )
-        # Names and not paths, since a report is for passing on.
-        shown = replace(s, model_path=model_path.resolve().name, data_path=data_path.resolve().name)
-        shown = replace(shown, steps=effort.steps, queries=effort.queries)
-        self.record = json.loads(json.dumps(asdict(shown), default=str))
-        self.record |= {"model_sha256": saved.sha256, "images_sha256": pixels.hexdigest()}
-        del self.record["class_names"]  # the findings list them
-        self.record["image_size"] = list(self.first.shape[1:3])
-        work = [self.record | {"min_robust_accuracy": 0}, versions()]
-        self.key = hashlib.sha256(json.dumps(work).encode()).hexdigest()[:12]
+        team = workers.here(brief, self._ensemble)
+        with workers.on_cluster(brief) if self.settings.scheduler else team as (submit, slots):
+            pace.start()
+            start, waiting = 0, deque[tuple[Path, int, Callable[[], Part]]]()
+            while True:
+                while len(waiting) < slots() and (size := self._next_size(start, waiting)):
+                    rows = self.rows[start : start + size]
+                    given = subject.data.read(rows), subject.labels[rows]
+                    path = (
+                        folder / f"audit-{self.key}-{start}-{fingerprint(given)[:12]}.safetensors"
+                    )
+                    try:
+                        stored = Part.load(path)
+                        waiting.append((path, 0, lambda stored=stored: stored))  # type: ignore[misc]
+                    except (FileNotFoundError, ValueError):
+                        waiting.append((path, size, submit(*given, start)))
+                    start += size
+                if not waiting:
+                    return
+                path, attacked, wait = waiting.popleft()
+                part = wait()
+                if attacked:
+                    part.save(path)
+                    pace.attacked += attacked
+                yield path, part
 
-    def run(self, checkpoints: str | Path = ".checkpoints") -> Findings:
-        """Attack every image. After an interruption, the same job goes on from the last part."""
-        s, folder = self.settings, Path(checkpoints) / f"audit-{self.key}"
-        ensemble = Ensemble(self.model, self.first, self.labels[: len(self.first)], self.setup)
-        parts, self.gallery, resumed, began = [], [], 0, time.monotonic()
-        for start in range(0, len(self.rows), self.size):
-            path = folder / f"{start}.safetensors"
-            if path.exists():
-                resumed += self.size
-            else:
-                _show_progress(start, len(self.rows), time.monotonic() - began, resumed)
-                self._attack(ensemble, start, path)
-            arrays, header = load_arrays(path, kind="audit", version=1)
-            if header["probed"]:
-                ensemble.probe()  # for the verdict, if this part is from an earlier run
-            self.gallery += list(zip(*arrays[:4], strict=True))
-            parts.append((Fates(*arrays[4:]), header["attacks"]))
+    def _next_size(self, start: int, waiting: deque[tuple[Path, int, Any]]) -> int:
+        """The first parts are small, for an early figure. There is always at least one image."""
+        batch_size = self.subject.batch_size
+        wanted = min(max(start, batch_size // 2, 2), 2 * batch_size, len(self.rows) - start)
+        fitting = self._pace.fitting(wanted, sum(size for _, size, _ in waiting))
+        return max(fitting, start == 0)
 
-        fates, attacks = _joined(parts, ensemble.attacks())
-        budgets = self.setup.budgets
-        verdict = reach_verdict(ensemble, fates)
-        warnings = verdict.warnings + self.notes
-        if (robust := mean_rate(fates.robust)).low < s.min_robust_accuracy <= robust.value:
-            warnings.append("The interval reaches under min_robust_accuracy. Audit more images.")
-        names = [self.data.names[row] for row in self.rows]
-        images = image_records(names, self.labels, self.answers, budgets, attacks, fates)
-        shutil.rmtree(folder)
+    def _findings(self, parts: list[Part], records: list[dict[str, Any]]) -> Findings:
+        fates = Fates(*map(np.concatenate, zip(*(part.fates for part in parts), strict=True)))
+        probes = Probes.joined([part.probes for part in parts])
+        verdict = self._weigh(reach_verdict(self.setup.effort, probes, fates), records)
+        identities = json.dumps([(record["sha256"], record["label"]) for record in records])
+        by_length = sorted((part.attacks for part in parts), key=len, reverse=True)
         return Findings(
-            self.record,
+            self.record | {"images_sha256": hashlib.sha256(identities.encode()).hexdigest()},
             versions(),
             self.class_names,
-            budgets,
-            attacks,
-            warnings,
-            images,
+            self.setup.budgets,
+            list(dict.fromkeys(name for names in by_length for name in names)),
+            verdict.warnings,
+            records,
             verdict.conclusive,
             verdict.notes,
         )
 
-    def _attack(self, ensemble: Ensemble, start: int, path: Path) -> None:
-        """Audit one part."""
-        part = slice(start, start + self.size)
-        worst, fates = ensemble.run(self.data.read(self.rows[part]), self.labels[part])
-        rows = np.flatnonzero(fates.broken_by > 0)[: GALLERY - len(self.gallery)]
-        shown = [start + rows, worst.images[rows], worst.examples[rows], worst.answers[rows]]
-        header = {"attacks": ensemble.attacks(), "probed": ensemble.probed}
-        save_arrays(path, [*shown, *fates], header, kind="audit", version=1)
-
-
-def _joined(parts: list[tuple[Fates, list[str]]], attacks: list[str]) -> tuple[Fates, list[str]]:
-    """Join the parts' fates. Each has its own list of attacks, since probing may come later."""
-    used = [names[place - 1] for fates, names in parts for place in fates.broken_by if place > 0]
-    attacks = list(dict.fromkeys(attacks + used))
-    renumbered = []
-    for fates, names in parts:
-        places = [attacks.index(names[n - 1]) + 1 if n > 0 else n for n in fates.broken_by]
-        renumbered.append(fates._replace(broken_by=np.array(places)))
-    return Fates(*map(np.concatenate, zip(*renumbered, strict=True))), attacks
-
-
-def _show_progress(done: int, total: int, seconds: float, resumed: int) -> None:
-    """Draw a line that is no live bar, since a notebook garbles the attacks' bars under one."""
-    line = tqdm.format_meter(done, total, seconds, prefix="Auditing", unit="image", initial=resumed)
-    # papermill keeps a notebook's stderr to itself, and the original leads to the terminal.
-    print(f"\r{line}\r", end="", file=sys.__stderr__, flush=True)
-
-
-def _sized(shape: tuple[int | None, ...], image_size: Any) -> tuple[int | None, ...]:
-    if not (sides := as_list("image_size", image_size)):
-        return shape
-    if len(sides) > 2 or not all(side.isdecimal() and 0 < int(side) <= 4096 for side in sides):
-        raise ValueError(f"image_size must be a side or height,width, to 4096, not {image_size!r}.")
-    size = int(sides[0]), int(sides[-1])
-    if shape[:2] not in (size, (None, None)):
-        raise ValueError(f"image_size is {size}, but the model takes {shape[:2]}.")
-    return *size, shape[2]
+    def _weigh(self, verdict: Verdict, records: list[dict[str, Any]]) -> Verdict:
+        """Add what the sample says to the verdict on the attacks."""
+        conclusive, warnings = verdict.conclusive, verdict.warnings + self.notes
+        notes, cut_short = verdict.notes + self._remarks, len(records) < len(self.rows)
+        if cut_short:
+            notes.append(
+                f"The time limit left room for {len(records):,} of {len(self.rows):,} images, "
+                "which are a fair sample. The same job goes on from there."
+            )
+        if missing := {*self.subject.labels} - {record["label"] for record in records}:
+            named = ", ".join(self.class_names[label] for label in sorted(missing)[:5])
+            notes.append(f"The sample has no image of {len(missing)} of the classes: {named}.")
+        robust = mean_rate([record["robust"] for record in records])
+        if robust.low < self.settings.min_robust_accuracy <= robust.value:
+            doubt = "The interval reaches under min_robust_accuracy. Audit more images."
+            conclusive &= not cut_short
+            warnings.insert(0 if cut_short else len(warnings), doubt)
+        return Verdict(conclusive, warnings, notes)

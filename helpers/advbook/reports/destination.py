@@ -1,0 +1,82 @@
+"""Where a job's report goes. Nothing but an earlier report is ever replaced."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from advbook.evaluation import Findings
+from advbook.evaluation.own import Job
+from advbook.reports import html, table
+from advbook.settings import Settings
+from advbook.storage import require_writable
+
+_IMAGES = "-images"
+_OPENINGS = {  # what each kind of file has near its start
+    ".json": b'{\n "kind": "audit",',
+    ".html": b"<title>Robustness audit</title>",
+    ".csv": ",".join(table.COLUMNS).encode(),
+}
+
+
+class Destination:
+    """The files that a job with these `settings` will write, checked before it starts.
+
+    `save_to` is their path before `.json` and `.html`. If it is empty or a folder, they are named
+    `audit-` and the job's key. Checkpoints wait beside them, in `.checkpoints`.
+
+    Attributes:
+        written: After `run`, the paths that were written.
+    """
+
+    def __init__(self, save_to: str | Path, settings: Settings) -> None:
+        path = Path(save_to).expanduser()
+        self.written: list[Path] = []
+        self._endings = [".json", ".html"] + [".csv"] * settings.save_csv
+        self._endings += [_IMAGES] * settings.save_images
+        if path.is_dir() or str(save_to).endswith(("/", os.sep)):
+            self._folder, self._name = path, ""
+        else:
+            self._folder = path.parent
+            self._name = path.stem if path.suffix.lower() in (".json", ".html") else path.name
+        require_writable(self._folder / ".checkpoints")
+        require_writable(self._folder)
+        if self._name:
+            self._paths(self._name)
+
+    def run(self, job: Job) -> Findings:
+        """Run the job, and write its report."""
+        name = self._name or f"audit-{job.key}"
+        self._paths(name)
+        return job.run(self._folder / ".checkpoints", lambda found: self._write(name, job, found))
+
+    def _paths(self, name: str) -> dict[str, Path]:
+        paths = {ending: self._folder / f"{name}{ending}" for ending in self._endings}
+        for ending, path in paths.items():
+            if path.exists() and not _is_from_a_report(path, ending):
+                raise FileExistsError(f"{path} is not an earlier report. Choose another save_to.")
+        return paths
+
+    def _write(self, name: str, job: Job, findings: Findings) -> None:
+        paths = self._paths(name)
+        findings.save(paths[".json"])
+        html.save(paths[".html"], html.sections(findings, job.gallery))
+        if ".csv" in paths:
+            table.save_csv(paths[".csv"], findings)
+        if _IMAGES in paths:
+            for earlier in paths[_IMAGES].glob("*.png"):
+                if not (job.examples / earlier.name).exists():
+                    earlier.unlink(missing_ok=True)
+            shutil.copytree(job.examples, paths[_IMAGES], dirs_exist_ok=True)
+            shutil.copymode(self._folder, paths[_IMAGES])  # a temporary folder's is private
+        self.written = list(paths.values())
+
+
+def _is_from_a_report(path: Path, ending: str) -> bool:
+    if ending == _IMAGES:
+        report = path.with_name(path.name.removesuffix(_IMAGES) + ".json")
+        names = [file.name for file in path.glob("[!.]*")]
+        numbered = all(re.fullmatch(r"\d{5,}\.png", name) for name in names)
+        return path.is_dir() and numbered and (report.exists() or not names)
+    with path.open("rb") as file:
+        return _OPENINGS[ending] in file.read(200).replace(b"\r", b"")
