@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import log_softmax, softmax
 
 from advbook import attacks, models, training
@@ -66,6 +67,15 @@ def test_mixup_blends_images_and_labels_alike():
     assert 0 < weight.min() < 0.3 < 0.7 < weight.max() < 1
     targets = weight * ONE_HOT + (1 - weight) * np.roll(ONE_HOT, 1, axis=0)
     np.testing.assert_allclose(found, entropy(targets, logits(blends)), rtol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.4, 4])
+def test_mixups_weights_follow_the_beta_distribution(alpha):
+    images, seen = np.arange(2000, dtype=np.float32).reshape(-1, 1, 1, 1) % 2, []
+    step = Step(keras.random.SeedGenerator(0), 1.0)
+    targets = images[:, 0, 0]
+    training.Mixup(alpha)(lambda x, training: seen.append(x) or targets, images, targets, step)
+    assert stats.kstest(np.ravel(seen[0]), stats.beta(alpha, alpha).cdf).pvalue > 0.01
 
 
 def test_gaussian_noise_is_not_clipped():

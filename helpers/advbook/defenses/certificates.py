@@ -12,11 +12,13 @@ from advbook import models
 from advbook.batching import batches, fitting_batch
 from advbook.inputs import as_count, as_epsilon, as_generator, as_images, as_labels, as_number
 from advbook.models import ibp
+from advbook.precision import without_tf32
 
 ABSTAIN = -1
 _ROUNDING = 1e-4  # a bound must clear this share of the largest one, as it is computed in float32
 
 
+@without_tf32()
 def certify_intervals(
     model: keras.Model,
     images: ArrayLike,
@@ -58,6 +60,7 @@ class Smoothed:
         noise = keras.random.normal(ops.shape(images), stddev=self.sigma, seed=self._noise)
         return self.model(images + noise)
 
+    @without_tf32()
     def votes(
         self, images: ArrayLike, *, draws: int = 1000, seed: int = 0, batch_size: int | None = None
     ) -> np.ndarray:

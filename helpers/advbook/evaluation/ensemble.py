@@ -15,6 +15,7 @@ from advbook.evaluation.protocol import Setup
 from advbook.evaluation.rounds import Rounds
 from advbook.evaluation.stages import Attack, Stages, opening, usual_names
 from advbook.inputs import as_labels
+from advbook.precision import without_tf32
 from advbook.victims.defence import Detector
 from advbook.victims.victim import Victim
 
@@ -44,8 +45,10 @@ class Ensemble:
 
     The first of `images` serve to probe the model, and to train the copy for transfer. Probing
     waits until an image withstands the opening attack, since only survivors need evidence.
+    TF32 is off for the attacks as for the checks, so that what they find holds before the judge.
     """
 
+    @without_tf32()
     def __init__(
         self,
         model: models.Classifier,
@@ -68,6 +71,7 @@ class Ensemble:
         self.opens = bool(has_gradient and not self.random and detector is None)
         self._stages: Stages | None = None
 
+    @without_tf32()
     def probe(self) -> Stages:
         """Return the attacks that suit the model. The first call finds them out."""
         if self._stages is None:
@@ -98,6 +102,7 @@ class Ensemble:
             raise ValueError(f"Each attack needs a name of its own, and one of {given} is taken.")
         return names[1:]
 
+    @without_tf32()
     def run(
         self,
         images: np.ndarray,

@@ -13,7 +13,13 @@ from advbook.training import fitting
 from advbook.training.adversarial import Adversarial
 from advbook.training.objectives import augment, cross_entropy
 
-_SCHEDULE = {"epochs": 10, "batch_size": 64, "learning_rate": 2e-3, "seed": 0, "checkpoints": None}
+_SCHEDULE: dict[str, Any] = {
+    "epochs": 10,
+    "batch_size": 64,
+    "learning_rate": 2e-3,
+    "seed": 0,
+    "checkpoints": None,
+}
 
 
 def train_guided_denoiser(

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
+from scipy.special import betaincinv
 
 from advbook.inputs import as_count, as_epsilon, as_number, as_share
 from advbook.models import Logits, ibp
 from advbook.training.fitting import Step
+
+_QUANTILES = 4096  # the values that Mixup's weight is drawn from
 
 
 def cross_entropy(targets: Any, logits: Any) -> Any:
@@ -74,8 +78,11 @@ class Mixup:
         as_number("alpha", self.alpha, positive=True)
 
     def __call__(self, model: Logits, images: Any, targets: Any, step: Step) -> Any:
-        shape, alpha = (ops.shape(images)[0], 1), float(self.alpha)
-        weight = keras.random.beta(shape, alpha, alpha, seed=step.randomness)
+        # By the inverse CDF, since XLA, which Keras uses on a GPU, has no kernel for a Beta draw.
+        shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+        quantiles = betaincinv(self.alpha, self.alpha, shares).astype(np.float32)
+        picks = keras.random.randint((ops.shape(images)[0], 1), 0, _QUANTILES, seed=step.randomness)
+        weight = ops.take(quantiles, picks)
 
         def blend(values: Any, weight: Any) -> Any:  # a batch is shuffled, so neighbours will do
             return weight * values + (1 - weight) * ops.roll(values, 1, axis=0)
