@@ -4,10 +4,11 @@ import json
 import os
 from pathlib import Path
 
-import pooch
 import torch
 from torch import nn
 from torch.nn import functional
+
+from advbook import datasets
 
 SOURCES = json.loads(Path(__file__).with_name("reference.json").read_text())
 
@@ -15,7 +16,7 @@ SOURCES = json.loads(Path(__file__).with_name("reference.json").read_text())
 def weights(name):
     """Read a state dictionary from the data folder, after downloading it if it is not there."""
     folder = Path(os.environ["ADVBOOK_DATA"]).expanduser() / "reference_models"
-    path = pooch.retrieve(SOURCES[name]["url"], SOURCES[name]["sha256"], name, folder)
+    path = datasets.fetch(SOURCES[name]["url"], SOURCES[name]["sha256"], folder / name)
     return torch.load(path, map_location="cpu", weights_only=True)
 
 

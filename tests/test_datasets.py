@@ -1,3 +1,7 @@
+import hashlib
+import tarfile
+from http.client import IncompleteRead
+from pathlib import Path
 from unittest.mock import Mock
 
 import keras
@@ -76,8 +80,33 @@ def test_a_download_is_checked_and_can_be_kept(needs, keras_mnist, monkeypatch, 
         datasets.load("mnist", "test")
 
 
-def test_with_no_network_the_error_says_what_to_put_where(keras_mnist):
-    keras_mnist(side_effect=Exception("URL fetch failure"))
+def test_a_keras_with_the_slow_address_finds_cifar10_in_its_cache(monkeypatch, tmp_path):
+    (tmp_path / "batch").write_text("images")
+    with tarfile.open(archive := tmp_path / "fast.tar.gz", "w:gz") as tar:
+        tar.add(tmp_path / "batch", "batch")
+    digest = hashlib.sha256(archive.read_bytes()).hexdigest()
+
+    def load_data():  # under the name that Keras 3.13 to 3.16 use
+        slow = (tmp_path / "unreachable").as_uri()
+        path = keras.utils.get_file(
+            "cifar-10-batches-py-target", slow, extract=True, file_hash=digest
+        )
+        return [Path(path, "batch").read_text()], []
+
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
+    monkeypatch.setattr(keras.datasets.cifar10, "load_data", load_data)
+    monkeypatch.setitem(datasets._CIFAR10, "origin", archive.as_uri())
+    monkeypatch.setitem(datasets._CIFAR10, "file_hash", digest)
+    assert datasets._download("cifar10") == ("images",)
+    assert (tmp_path / "datasets").is_dir()
+
+
+@pytest.mark.parametrize(
+    "fault", [Exception("URL fetch failure"), ValueError("corrupted file"), IncompleteRead(b"")]
+)
+def test_after_a_failed_download_the_error_says_what_to_put_where(keras_mnist, fault):
+    keras_mnist(side_effect=fault)
     with pytest.raises(datasets.DownloadError, match=r"mnist\.npz.*ADVBOOK_DATA"):
         datasets.load("mnist", "train")
 

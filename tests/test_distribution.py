@@ -61,3 +61,7 @@ def test_an_address_that_needs_quoting_is_refused(fork, url):
     with pytest.raises(ValueError, match="must look like"):
         repository.change(url, fork)
     assert repository.address(fork) == repository.address()
+
+
+def test_the_licence_of_mnist_ships_with_its_sample():
+    assert re.search(r"\*\*MNIST\*\*[^*]*CC BY-SA 3\.0", (ROOT / "data" / "README.md").read_text())

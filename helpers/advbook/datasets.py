@@ -3,10 +3,12 @@
 import json
 import os
 import zipfile
+from http.client import HTTPException
 from pathlib import Path
 
 import keras
 import numpy as np
+import pooch
 
 from advbook.inputs import as_count, as_images
 from advbook.storage import DATA, fingerprint
@@ -24,10 +26,29 @@ CLASS_NAMES = {
 }  # fmt: skip
 SPLITS = ("train", "validation", "test", "sample")
 VALIDATION_COUNT = 5000
+_RETRIES = 11  # pooch waits longer after each, 65 seconds in all
+# Keras before 3.16 asks a much slower server, unless it finds this file in its cache.
+_CIFAR10 = {
+    "fname": "cifar-10-batches-py-target_archive",
+    "origin": "https://storage.googleapis.com/tensorflow/tf-keras-datasets/cifar-10-python.tar.gz",
+    "file_hash": "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce",
+}
 
 
 class DownloadError(OSError):
     """Something is neither on this machine nor reachable over the network."""
+
+
+def fetch(url: str, sha256: str, path: Path) -> Path:
+    """Return `path`, after downloading it if it is missing or fails its SHA-256.
+
+    A refusal, a broken transfer or a wrong body is tried again for about a minute.
+    """
+    store = pooch.Pooch(path.parent, "", {path.name: sha256}, {path.name: url}, _RETRIES)
+    try:
+        return Path(store.fetch(path.name))
+    except (OSError, ValueError) as error:
+        raise DownloadError(f"Could not download {url} ({error}). Save it as {path}.") from error
 
 
 def load(name: str, split: str, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -86,14 +107,17 @@ def read_full(name: str) -> dict[str, np.ndarray]:
 
 def _download(name: str) -> tuple[np.ndarray, ...]:
     try:
+        if name == "cifar10":
+            keras.utils.get_file(**_CIFAR10)
         train, test = getattr(keras.datasets, name).load_data()
     except EOFError as error:
         raise ValueError(
             f"Keras's copy of {name} is cut short. Delete it from ~/.keras/datasets."
         ) from error
     except Exception as error:
-        # Keras reports a host that it cannot reach as a bare Exception.
-        if type(error) is not Exception and not isinstance(error, (ConnectionError, TimeoutError)):
+        # Keras raises a bare Exception for a host out of reach, and ValueError for a wrong body.
+        broken = isinstance(error, (ConnectionError, TimeoutError, HTTPException))
+        if not broken and type(error) not in (Exception, ValueError):
             raise
         raise DownloadError(
             f"Could not download {name} ({error}). Save {name}.npz, with the uint8 arrays x_train, "

@@ -8,7 +8,7 @@ import numpy as np
 import pooch
 
 from advbook import images
-from advbook.datasets import DownloadError
+from advbook.datasets import fetch
 from advbook.inputs import as_count
 from advbook.storage import DATA
 
@@ -73,12 +73,4 @@ def _index() -> list[dict[str, str]]:
 
 def _fetch(row: dict[str, str]) -> Path:
     root = Path(os.environ.get("ADVBOOK_DATA") or pooch.os_cache("advbook")).expanduser()
-    folder = root / "imagenet_sample"
-    store = pooch.create(folder, _ADDRESS, registry={row["file"]: row["sha256"]})
-    try:
-        return Path(store.fetch(row["file"]))
-    except OSError as error:
-        raise DownloadError(
-            f"Could not download the ImageNet sample ({error}). Save its photos, from {_ADDRESS}, "
-            f"in {folder}."
-        ) from error
+    return fetch(_ADDRESS + row["file"], row["sha256"], root / "imagenet_sample" / row["file"])
