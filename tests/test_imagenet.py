@@ -1,17 +1,22 @@
 """The VGG port and the photos that it is checked on."""
 
-import shutil
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+import hashlib
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from unittest.mock import Mock
 
 import numpy as np
+import pooch
 import pytest
+import safetensors.numpy
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from advbook import datasets, imagenet, images, models, zoo
 from advbook.zoo import hub
+
+PHOTO = b"the photo"
+FAILURES = {"too many": (429, b""), "cut short": (200, PHOTO[:4]), "wrong": (200, PHOTO.upper())}
 
 
 @pytest.mark.slow
@@ -38,21 +43,56 @@ def test_a_photo_is_found_by_its_class_or_else_by_its_path(needs):
         imagenet.photo("tench")
 
 
-def test_a_photo_is_downloaded_checked_and_kept(needs, monkeypatch, tmp_path):
-    needs("imagenet_sample")
-    (source,) = imagenet.paths(1)
-    shutil.copy(source, tmp_path)
-    monkeypatch.setenv("ADVBOOK_DATA", str(tmp_path / "data"))
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
+@pytest.fixture
+def serve(monkeypatch, tmp_path):
+    """Stand in for GitHub with these replies, the last of which repeats. Returns the waits."""
+    queue, waits = [], []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = queue.pop(0) if len(queue) > 1 else queue[0]
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(PHOTO)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    row = {"file": "a.JPEG", "class_index": "1", "sha256": hashlib.sha256(PHOTO).hexdigest()}
+    monkeypatch.setattr(imagenet, "_index", lambda: [row])
+    monkeypatch.setattr(pooch.core, "time", Mock(sleep=waits.append))
+    monkeypatch.setenv("ADVBOOK_DATA", str(tmp_path))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(imagenet, "_ADDRESS", f"http://127.0.0.1:{server.server_port}/")
-        (kept,) = imagenet.paths(1)
-        with pytest.raises(datasets.DownloadError, match="imagenet_sample"):
-            imagenet.paths(2)
+        yield lambda *replies: queue.extend(replies) or waits
         server.shutdown()
-    assert kept.read_bytes() == source.read_bytes()
+
+
+def test_a_photo_is_downloaded_through_failures_and_kept(serve):
+    waits = serve(*FAILURES.values(), (200, PHOTO), (404, b""))
+    (kept,) = imagenet.paths(1)
+    assert kept.read_bytes() == PHOTO
     assert imagenet.paths(1) == {kept: 1}
+    assert len(waits) == len(FAILURES)
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_download_that_fails_for_a_minute_says_what_to_put_where(failure, serve, tmp_path):
+    waits = serve(FAILURES[failure])
+    with pytest.raises(datasets.DownloadError, match=r"Save it as .*imagenet_sample.a\.JPEG"):
+        imagenet.paths(1)
+    assert sum(waits) > 60
+    assert not list((tmp_path / "imagenet_sample").iterdir())
+
+
+@pytest.mark.parametrize("name", ["imagenet/vgg16", "coco/detr"])
+def test_weights_are_asked_for_at_a_commit_and_others_are_refused(name, monkeypatch, tmp_path):
+    safetensors.numpy.save_file({"other": np.ones(1)}, tmp_path / "model.safetensors")
+    download = Mock(return_value=tmp_path / "model.safetensors")
+    monkeypatch.setattr(hub.huggingface_hub, "hf_hub_download", download)
+    for folder in (None, tmp_path):
+        with pytest.raises(ValueError, match="SHA-256 differs"):
+            zoo.load(name, folder=folder)
+    assert re.fullmatch("[0-9a-f]{40}", download.call_args.kwargs["revision"])
 
 
 def test_weights_that_are_unreachable_or_damaged_are_named(monkeypatch, tmp_path):

@@ -9,6 +9,7 @@ from advbook.evaluation import protocol, stored
 from advbook.experiments import mnist, tables
 from advbook.experiments.audited import Audited
 from advbook.experiments.tables import TABLES
+from advbook.zoo import hub
 from tests.schedule import cases
 
 AUDITED = [name for name, table in TABLES.items() if isinstance(table, Audited)]
@@ -82,3 +83,12 @@ def test_a_stale_table_is_refused(change, tmp_path):
     (tmp_path / "mnist" / "vae-evasion.json").write_text(json.dumps(table | change))
     with pytest.raises(ValueError, match=f"stale in its {next(iter(change))}"):
         stored.load("mnist/vae-evasion", folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "victim"), [("imagenet/sticker", "imagenet/vgg16"), ("coco/sticker", "coco/detr")]
+)
+def test_a_stickers_table_is_stale_once_its_victim_changes(name, victim, monkeypatch):
+    monkeypatch.setitem(hub.PRETRAINED, victim, hub.PRETRAINED[victim]._replace(sha256="other"))
+    with pytest.raises(ValueError, match="stale in its weights"):
+        stored.load(name)

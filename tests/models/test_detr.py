@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from advbook import images, zoo
+from advbook import images, models, zoo
 
 
 def test_detr_agrees_with_transformers():
@@ -21,4 +21,4 @@ def test_detr_agrees_with_transformers():
 def test_other_weights_are_refused(tmp_path):
     safetensors.numpy.save_file({"weight": np.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="another network than DETR"):
-        zoo.load("coco/detr", folder=tmp_path)
+        models.DETR(tmp_path / "model.safetensors")

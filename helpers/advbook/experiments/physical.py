@@ -19,6 +19,11 @@ def patches_to_compare(name: str, seed: int = 0) -> dict[str, np.ndarray]:
     return {"trained sticker": sticker, "random patch": noise}
 
 
+def victim_of(name: str) -> str:
+    """Return the name of the network that a shipped sticker was trained against."""
+    return zoo.card(name)["recipe"]["network"]
+
+
 def world(name: str, area: float) -> stickers.World:
     """Return the world that a shipped sticker was trained in, but with this one area."""
     return replace(stickers.World(**zoo.card(name)["recipe"]["world"]), area=(area, area))
@@ -36,12 +41,12 @@ class Hijacking:
 
     @property
     def models(self) -> list[str]:
-        return [self.sticker]
+        return [self.sticker, victim_of(self.sticker)]
 
     def run(self, count: int | None = None, network: Any = None) -> dict[str, np.ndarray]:
         """Return which of the first `count` photos get the target class, by patch and area."""
-        recipe = zoo.card(self.sticker)["recipe"]
-        network, aim = network or zoo.load(recipe["network"]), recipe["aim"]
+        network = network or zoo.load(victim_of(self.sticker))
+        aim = zoo.card(self.sticker)["recipe"]["aim"]
         photos, rows = patch_data.photos(self.split, aim, count or self.count), {}
         patches = patches_to_compare(self.sticker, self.seed) | {
             "pasted photo": imagenet.photo(aim)
@@ -67,11 +72,11 @@ class Hiding:
 
     @property
     def models(self) -> list[str]:
-        return [self.sticker]
+        return [self.sticker, victim_of(self.sticker)]
 
     def run(self, count: int | None = None, network: Any = None) -> dict[str, np.ndarray]:
         """Return which of the first `count` views hold no box of a dog, by patch and area."""
-        detector = network or zoo.load("coco/detr")
+        detector = network or zoo.load(victim_of(self.sticker))
         rows = np.arange(count or self.count) // self.views
         photos, boxes = (part[rows] for part in patch_data.dogs(self.split, detector, rows[-1] + 1))
 

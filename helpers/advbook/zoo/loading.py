@@ -34,7 +34,9 @@ def card(name: str, *, folder: str | Path = WEIGHTS) -> dict[str, Any]:
 
 
 def weights_hash(name: str, *, folder: str | Path = WEIGHTS) -> str:
-    """Return the SHA-256 of a model's file of weights."""
+    """Return the SHA-256 of a model's file of weights. A pinned download needs no reading."""
+    if name in hub.PRETRAINED and (pinned := hub.PRETRAINED[name].sha256):
+        return pinned
     return hashlib.sha256(locate(name, folder).read_bytes()).hexdigest()
 
 
@@ -46,7 +48,8 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
 
     Three networks come from Hugging Face, or from a `folder` with their model.safetensors:
     "imagenet/vgg16" (`timm/vgg16.tv_in1k`) and "imagenet/vgg11" (`timm/vgg11.tv_in1k`), of over
-    500 MB each, and the object detector "coco/detr" (`facebook/detr-resnet-50`, 167 MB).
+    500 MB each, and the object detector "coco/detr" (`facebook/detr-resnet-50`, 167 MB). VGG16
+    and DETR are pinned to a revision, and checked against its SHA-256 wherever they come from.
     """
     if name in hub.PRETRAINED:
         return hub.load(name, folder, **settings)
@@ -90,4 +93,4 @@ def locate(name: str, folder: str | Path) -> Path:
             f"No shipped model is named {name!r}. Choose from {', '.join(RECIPES)}. "
             f"`load` also takes {', '.join(hub.PRETRAINED)}."
         )
-    return Path(folder) / f"{name}.safetensors"
+    return Path(folder).expanduser() / f"{name}.safetensors"
