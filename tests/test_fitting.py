@@ -67,6 +67,45 @@ def test_a_resumed_run_equals_an_unbroken_one(run, epochs, tmp_path):
         np.testing.assert_allclose(resumed, unbroken, atol=1e-6)
 
 
+def test_fit_resumes_on_the_detector_that_was_stopped_and_a_tilde_is_home(
+    epochs, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    classifier = toys.linear(shape=SHAPE)[0]
+    detector = AdversarialVAE(classifier, latent_dim=4, width=0.1)
+    fit = partial(detector.fit, IMAGES, epochs=2, batch_size=32, checkpoints="~/checkpoints")
+    with pytest.raises(KeyboardInterrupt, match="resumes"):
+        fit()
+    assert len(fit().losses) == 2
+    assert epochs[2:] == ["Epoch 2/2"]
+
+    detector.save("~/detector")
+    assert AdversarialVAE.load("~/detector", classifier).latent_dim == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        partial(training.train_for_intervals, epsilon=0.1),
+        training.distil,
+        partial(training.retrain_with_examples, epsilon=0.1),
+    ],
+)
+def test_a_recipe_that_is_stopped_leaves_the_starting_weights(train, monkeypatch, tmp_path):
+    def stop(model, *arguments, **settings):
+        model.set_weights([weights + 1 for weights in model.get_weights()])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training.classifiers, "train_classifier", stop)
+    model = models.mlp(SHAPE, 2, hidden=(4,))
+    start = model.get_weights()
+    with pytest.raises(KeyboardInterrupt):
+        train(model=model, images=IMAGES, labels=LABELS, checkpoints=tmp_path)
+    np.testing.assert_equal(model.get_weights(), start)
+
+
 def test_a_run_with_other_settings_starts_afresh(epochs, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         detector_run(checkpoints=tmp_path)

@@ -40,6 +40,14 @@ def test_other_kinds_newer_versions_and_cut_files_are_refused(tmp_path):
         load_arrays(path, kind="detector", version=2)
 
 
+def test_a_file_whose_tail_is_zeros_is_refused(tmp_path):
+    path = tmp_path / "weights"
+    save_arrays(path, [np.ones(99), np.ones(9, np.float32)], {}, kind="detector", version=1)
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(ValueError, match=r"weights is damaged.*SHA-256"):
+        load_arrays(path, kind="detector", version=1)
+
+
 def test_loading_a_pickle_runs_no_code(tmp_path):
     class Trap:
         def __reduce__(self):

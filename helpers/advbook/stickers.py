@@ -195,7 +195,7 @@ def save_printable(path: str | Path, sticker: ArrayLike, *, centimetres: float =
     ImageDraw.Draw(disc).ellipse((0, 0, side - 1, side - 1), fill=1)
     picture = Image.fromarray(levels.astype(np.uint8))
     page.paste(picture.resize((side, side), Image.Resampling.BILINEAR), mask=disc)
-    with replacing(Path(path).expanduser()) as partial:
+    with replacing(path) as partial:
         page.save(partial, "PNG", dpi=(300, 300))
 
 

@@ -15,12 +15,14 @@ import safetensors.numpy
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries data/ inside the package; a checkout has it at the root.
 DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1] / "data"
+ESTIMATE_KEY = "advbook_estimate"  # where a notebook's output keeps a rate, in its metadata
+_CHECKSUM = "arrays_sha256"
 
 
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is written in full."""
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -48,7 +50,8 @@ def save_arrays(
 ) -> None:
     """Write a safetensors file. A float32 array that float16 holds exactly is stored as such."""
     tensors = {str(index): _narrow(np.asarray(a, order="C")) for index, a in enumerate(arrays)}
-    metadata = {"advbook": json.dumps({"kind": kind, "format_version": version, **header})}
+    facts = {"kind": kind, "format_version": version, _CHECKSUM: fingerprint(tensors.values())}
+    metadata = {"advbook": json.dumps(facts | header)}
     with replacing(path) as partial:
         partial.write_bytes(safetensors.numpy.save(tensors, metadata))
 
@@ -56,7 +59,11 @@ def save_arrays(
 def load_arrays(
     path: str | Path, *, kind: str, version: int
 ) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """Read what `save_arrays` wrote, refusing any other kind of file or format version."""
+    """Read what `save_arrays` wrote, refusing any other kind of file or format version.
+
+    The arrays must match their checksum, unless the file is so old that it has none.
+    """
+    path = Path(path).expanduser()
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {}).get("advbook", "{}"))
@@ -70,6 +77,8 @@ def load_arrays(
             arrays = [file.get_tensor(str(index)) for index in range(len(file.keys()))]
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged or is not an advbook {kind} file: {error}") from error
+    if _CHECKSUM in header and header.pop(_CHECKSUM) != fingerprint(arrays):
+        raise ValueError(f"{path} is damaged: its arrays do not match their SHA-256. Replace it.")
     return [a.astype(np.float32) if a.dtype == np.float16 else a for a in arrays], header
 
 

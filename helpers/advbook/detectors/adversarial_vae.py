@@ -80,7 +80,7 @@ class AdversarialVAE:
         """Train the VAE on clean, unlabelled images, with the weighted sum of `loss_terms`.
 
         The threshold is cleared, because it belonged to the old weights. With a `checkpoints`
-        folder, an interrupted run resumes when it is started again.
+        folder, an interrupted run leaves the detector as it was, and resumes when started again.
         """
         pixels = self.as_images(images)
         given = {"w_model": w_model, "w_recon": w_recon, "beta": beta}

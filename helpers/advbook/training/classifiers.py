@@ -16,6 +16,7 @@ from advbook.inputs import as_images, as_labels
 from advbook.training import fitting
 from advbook.training.adversarial import Adversarial
 from advbook.training.objectives import CrossEntropy, IntervalBounds, Objective
+from advbook.training.resuming import resumable
 from advbook.victims.scaling import require_unit_range
 
 
@@ -43,9 +44,10 @@ def train_classifier(
     more and go further. `clip` bounds the gradient's length. With `averaging`, the result is a
     moving average of the weights that remembers that share of the run. `renew(epoch)` may return
     other images for the same labels.
-    With a `checkpoints` folder, an interrupted run resumes when it is started again from the
-    same weights, data and settings. `check` is called after each epoch, and what it returns (plain
-    numbers, lists or dictionaries) is kept in the history.
+    With a `checkpoints` folder, an interrupted run gives the model its starting weights back, and
+    resumes when it is started again from those, with the same data and settings. `check` is called
+    after each epoch, and what it returns (plain numbers, lists or dictionaries) is kept in the
+    history.
     """
     pixels, targets = _examples(model, images, labels)
     require_unit_range(
@@ -70,6 +72,7 @@ def train_classifier(
     )
 
 
+@resumable
 def distil(
     model: keras.Model,
     images: ArrayLike,
@@ -90,6 +93,7 @@ def distil(
     return first + _fit(model, objective, as_images(images), soft, **schedule)
 
 
+@resumable
 def retrain_with_examples(
     model: keras.Model, images: ArrayLike, labels: ArrayLike, *, epsilon: float, **schedule: Any
 ) -> fitting.History:
@@ -106,6 +110,7 @@ def retrain_with_examples(
     return first + _fit(model, CrossEntropy(), *both, **schedule)
 
 
+@resumable
 def train_for_intervals(
     model: keras.Model,
     images: ArrayLike,

@@ -17,6 +17,7 @@ from advbook.batching import batches
 from advbook.inputs import as_count, as_number, as_share
 from advbook.storage import fingerprint, load_arrays, save_arrays
 from advbook.training.muon import Muon
+from advbook.training.resuming import resumable
 from advbook.training.soap import SOAP
 
 OPTIMIZERS = {
@@ -73,6 +74,7 @@ class _Trainer(keras.Model):
         return ops.mean(y_pred) + sum(self.losses)
 
 
+@resumable
 def fit(
     network: keras.Model,
     loss: Loss,
@@ -134,7 +136,7 @@ def fit(
         stepping = [optimizer, learning_rate, decay, clip, averaging]
         settings = json.dumps([epochs, batch_size, seed, stepping, loss_settings])
         run = [np.frombuffer(settings.encode(), np.uint8), images, targets, *network.get_weights()]
-        path = Path(checkpoints) / f"{fingerprint(run)[:16]}.safetensors"
+        path = Path(checkpoints).expanduser() / f"{fingerprint(run)[:16]}.safetensors"
         if path.exists():
             arrays, header = load_arrays(path, kind="checkpoint", version=1)
             for variable, array in zip(state, arrays, strict=True):
