@@ -9,10 +9,13 @@ EXTRA ?=
 # Up to three times as fast on CPUs without AVX-512, where TensorFlow leaves it off.
 export TF_ENABLE_ONEDNN_OPTS ?= 1
 
-.PHONY: book html notebooks setup lint test test-slow test-pages train results data bench bench-detector repository clean
+.PHONY: book publish html notebooks setup lint test test-slow test-pages train results data bench bench-detector repository clean
 
 book: $(READY) ## Execute the pages that changed and render _build/html
 	$(BIN)/python -m scripts.book book
+
+publish: $(READY) ## The same, but every page must run, and the repository needs its address
+	$(BIN)/python -m scripts.book publish
 
 html: $(READY) ## Render the committed outputs
 	$(BIN)/python -m scripts.book html

@@ -1,6 +1,7 @@
 """Build the book.
 
 book       execute the pages that changed, and render _build/html
+publish    the same, but fail if a page cannot run or the repository has no address
 html       render the committed outputs
 notebooks  execute the pages that changed, and write their outputs and run times into book/
 """
@@ -23,7 +24,7 @@ import papermill
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from scripts import pages
+from scripts import pages, repository
 
 ROOT = Path(__file__).resolve().parents[1]
 THREADS = max((os.cpu_count() or 2) // 2, 1)  # for each page
@@ -107,9 +108,13 @@ def render(root: Path, output: Path, notebooks: dict[Path, NotebookNode]) -> Pat
 
 
 def main(command: str, root: Path = ROOT) -> None:
+    if command == "publish" and repository.PLACEHOLDER in repository.address(root):
+        sys.exit("The repository's address is the placeholder. Run `make repository URL=...`.")
     runs = {} if command == "html" else execute_all(root)
     notebooks = {name: run.notebook for name, run in runs.items()}
     summary = [f"{name}: {run.status}" for name, run in runs.items()]
+    if command == "publish" and any(run.seconds is None for run in runs.values()):
+        sys.exit("\n".join([*summary, "Every page must run before the book is published."]))
     if command == "notebooks":
         write(notebooks, root)
         write_times(runs, root)
@@ -122,5 +127,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("command", choices=["book", "html", "notebooks"])
+    parser.add_argument("command", choices=["book", "publish", "html", "notebooks"])
     main(parser.parse_args().command)

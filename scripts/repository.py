@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 ROOT = Path(__file__).resolve().parents[1]
+PLACEHOLDER = "YOUR_ACCOUNT"
 # The address goes into YAML, JSON and a pip command, so it may hold nothing that needs quoting.
 _ADDRESS = re.compile(r"(https://github\.com/[\w.-]+/[\w.-]+|file://(/[\w.-]+)+)", re.ASCII)
 

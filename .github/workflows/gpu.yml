@@ -16,8 +16,8 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.13"
       - run: make setup EXTRA=gpu

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import nbformat
 import pytest
@@ -9,7 +10,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from tqdm import tqdm
 
 from advbook import batching
-from scripts import book, pages
+from scripts import book, pages, repository
 
 COUNT_RUNS = "print(open('runs', 'a').write('x') * 42)"
 
@@ -77,6 +78,39 @@ def test_an_unreachable_download_keeps_the_committed_outputs_and_is_named(tmp_pa
     book.main("notebooks", tmp_path)
     assert "committed output" in page.read_text()
     assert capsys.readouterr().out == "book/tiny.ipynb: NOT RUN, committed outputs kept: no route\n"
+
+
+def test_publishing_needs_an_address_and_every_page_to_run(tmp_path, monkeypatch):
+    notebook = pages.read(write_page(tmp_path, "pass"))
+    address = "\nrepository: {url: 'https://github.com/YOUR_ACCOUNT/advbook'}"
+    (tmp_path / "_config.yml").write_text((tmp_path / "_config.yml").read_text() + address)
+    runs = {Path("book/tiny.ipynb"): pages.Run(notebook, "NOT RUN")}
+    monkeypatch.setattr(book, "execute_all", lambda root: runs)
+    monkeypatch.setattr(book, "render", render := Mock(return_value=tmp_path))
+    with pytest.raises(SystemExit, match="placeholder"):
+        book.main("publish", tmp_path)
+    repository.change("https://github.com/some-one/advbook", tmp_path)
+    with pytest.raises(SystemExit, match=r"tiny\.ipynb: NOT RUN"):
+        book.main("publish", tmp_path)
+    render.assert_not_called()
+    runs[Path("book/tiny.ipynb")] = pages.Run(notebook, "executed", 1.0)
+    book.main("publish", tmp_path)
+    render.assert_called_once()
+
+
+def test_the_workflows_publish_strictly_and_use_no_action_that_needs_node_20():
+    last_on_node_20 = {
+        "cache": 4,
+        "checkout": 4,
+        "deploy-pages": 4,
+        "setup-python": 5,
+        "upload-pages-artifact": 4,
+    }
+    workflows = {path.stem: path.read_text() for path in book.ROOT.glob(".github/workflows/*")}
+    assert "run: make publish" in workflows["pages"]
+    used = re.findall(r"uses: actions/(\S+)@v(\d+)", "".join(workflows.values()))
+    assert used
+    assert all(int(major) > last_on_node_20[name] for name, major in used)
 
 
 def test_a_warning_fails_the_rendering(tmp_path):
