@@ -139,6 +139,23 @@ def test_jacobian_augmentation_doubles_the_images_within_the_budget():
     )
 
 
+def test_the_papers_augmentation_steps_up_the_gradient_and_then_flips():
+    shown = []
+    rounds = attacks.substitute_rounds(
+        lambda batch: shown.append(np.array(batch)) or np.zeros(len(batch), int),
+        IMAGES[:1],
+        architecture=partial(models.mlp, hidden=()),
+        step_size=0.1,
+        flip_every=1,
+        epochs=1,
+    )
+    _, copy = next(rounds)
+    for direction in (1, -1):
+        step = direction * 0.1 * np.sign(copy.get_weights()[0][:, 0]).reshape(IMAGES.shape[1:])
+        next(rounds)
+        assert np.isclose(shown[-1], IMAGES[0] + step).all(axis=(1, 2, 3)).any()
+
+
 def test_a_substitute_reaches_targets_on_a_model_that_tells_only_labels():
     service, targets = labels_only(), (LABELS + 1) % 3
     seeds = toys.grey_images(300, seed=5)

@@ -46,13 +46,14 @@ def substitute_rounds(
             reveal and, if the model returns no scores, one more for any that turn up later.
         queries: The most queries in all. A round that would exceed it uses a random subset.
         step_size: The step to each neighbour. About the attack's budget works best.
-        flip_every: Reverse the step after this many rounds. The paper has 3, and a step of 0.1.
+        flip_every: Step as the paper does: up the gradient at first, and the other way after each
+            period of this many rounds. The paper has 3, and a step of 0.1.
         epochs: Passes over all the images, in each round.
     """
     oracle, pixels, rng = as_oracle(model), as_images(seed_images), as_generator(seed)
     queries, rounds = as_count("queries", queries), as_count("rounds", rounds)
     epochs, step_size = as_count("epochs", epochs), as_number("step_size", step_size, positive=True)
-    period = rounds if flip_every is None else as_count("flip_every", flip_every)
+    period = None if flip_every is None else as_count("flip_every", flip_every)
     fewest = 2 if classes is None else as_count("classes", classes)
     if not len(pixels):
         raise ValueError("There are no seed_images to start from.")
@@ -82,11 +83,12 @@ def substitute_rounds(
         if done == rounds or len(pixels) == queries:
             return
         chosen = rng.permutation(len(pixels))[: queries - len(pixels)]
-        fresh, step = pixels[chosen], step_size * (-1) ** ((done - 1) // period)
+        direction = -1 if period is None else (-1) ** ((done - 1) // period)
+        fresh, step = pixels[chosen], direction * step_size
         for rows in batches(len(fresh), size, "Augmenting"):
             weights = answers[chosen[rows], None, None] == np.arange(width)
             slope = victim.jacobian(fresh[rows], weights)[:, 0]
-            fresh[rows] = np.clip(fresh[rows] - step * np.sign(slope), 0, 1)
+            fresh[rows] = np.clip(fresh[rows] + step * np.sign(slope), 0, 1)
         told = np.minimum(decisions(oracle(fresh, size)), width - 1)
         pixels, answers = np.concatenate([pixels, fresh]), np.concatenate([answers, told])
 
