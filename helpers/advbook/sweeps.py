@@ -1,10 +1,12 @@
 """Run a notebook over a grid of parameters, here or on a Dask cluster, and gather its rates."""
 
+import ast
 import hashlib
 import json
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,13 @@ from typing import Any
 import nbformat
 import pandas as pd
 import papermill
+from IPython.core.inputtransformer2 import TransformerManager
 from sklearn.model_selection import ParameterGrid
 from tqdm import tqdm
 
 from advbook import __version__
 from advbook.images import visible
-from advbook.storage import replacing
+from advbook.storage import ESTIMATE_KEY, replacing
 
 _RATE = re.compile(r"([^\n\]]*?)([\d.]+)% \[([\d.]+)%, ([\d.]+)%\]")
 _COLUMNS = ["measure", "value", "low", "high", "error", "notebook"]
@@ -31,12 +34,15 @@ def run(
     *,
     address: str | None = None,
 ) -> pd.DataFrame:
-    """Execute `notebook` for every combination in `grid`, and return a row for each rate printed.
+    """Execute `notebook` for every combination in `grid`, and return a row for each of its rates.
 
-    A rate is text such as "accuracy 91.0% [88.1%, 93.4%]". The words before it name its `measure`.
+    The notebook gives a rate as data with `evaluation.rate(...).record("accuracy")`. Printed text
+    such as "accuracy 91.0% [88.1%, 93.4%]" counts too, and the words before it name its `measure`.
+    The grid's columns come first. One that has a result's name gets a prefix, as in `param_low`.
+
     A run that fails gives one row with its `error`, and is tried again next time. One that finishes
     stays in `folder`, and is repeated only if the notebook's code, the package's version, or a file
-    or folder that one of its parameters names has changed.
+    or folder that one of its parameters names, in the grid or by default, has changed.
 
     Args:
         address: A Dask scheduler, such as `tcp://10.0.0.1:8786`. Its workers need `advbook[dask]`
@@ -58,11 +64,19 @@ def run(
             partial.write_text(text, "utf-8")
         errors[path] = {"error": error, "notebook": failed.name}
 
-    rows = []
+    rows, columns = [], {name: _column(name, grid) for name in grid}
     for path, parameters in runs.items():
         found = list(_rates(path)) if path.exists() else [errors[path]]
-        rows += [parameters | {"error": "", "notebook": path.name} | row for row in found or [{}]]
-    return pd.DataFrame(rows, columns=[*grid, *_COLUMNS])
+        settings = {columns[name]: value for name, value in parameters.items()}
+        rows += [settings | {"error": "", "notebook": path.name} | row for row in found or [{}]]
+    return pd.DataFrame(rows, columns=[*columns.values(), *_COLUMNS])
+
+
+def _column(name: str, grid: Mapping[str, Any]) -> str:
+    column = name
+    while column in {*_COLUMNS, *grid.keys() - {name}}:
+        column = f"param_{column}"
+    return column
 
 
 def _here(source: str, todo: dict[Path, Any]) -> Iterator[tuple[Path, _Outcome]]:
@@ -102,8 +116,8 @@ def _key(source: str, parameters: dict[str, Any], folder: Path) -> str:
     cells = nbformat.reads(source, as_version=4).cells
     named = [
         os.path.expanduser(value)  # noqa: PTH111
-        for value in parameters.values()
-        if isinstance(value, str) and value
+        for value in _strings(cells, parameters)
+        if value.strip("/")  # neither "" nor a separator names a folder
     ]
     files = [
         (str(file), file.stat().st_size, file.stat().st_mtime_ns)
@@ -116,12 +130,38 @@ def _key(source: str, parameters: dict[str, Any], folder: Path) -> str:
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
+def _strings(cells: list[nbformat.NotebookNode], parameters: dict[str, Any]) -> Iterator[str]:
+    """Yield each string in the parameters and in the defaults that they leave, at any depth."""
+    tagged = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ())]
+    lines = ast.parse(TransformerManager().transform_cell("\n".join(tagged))).body
+    defaults = [line for line in lines if _assigned(line) not in parameters]
+    for tree in (ast.parse(repr(list(parameters.values()))), *defaults):
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+
+
+def _assigned(line: ast.stmt) -> str | None:
+    match line:
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)):
+            return name
+    return None
+
+
 def _rates(path: Path) -> Iterator[dict[str, Any]]:
-    cells, seen = nbformat.read(path, as_version=4).cells, list[str]()
+    cells, seen = nbformat.read(path, as_version=4).cells, Counter[str]()
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    metadata = [output.get("metadata", {}) for output in outputs]
+    recorded = [entry[ESTIMATE_KEY] for entry in metadata if ESTIMATE_KEY in entry]
     printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
-    for words, *numbers in _RATE.findall(printed):
-        seen.append(measure := " ".join(words.split()).strip(":,. "))
-        measure += f" ({seen.count(measure)})" if seen.count(measure) > 1 else ""
+    for row in (*recorded, *_rates_in_text(printed)):
+        measure = row["measure"]
+        seen[measure] += 1
+        yield {**row, "measure": f"{measure} ({seen[measure]})" if seen[measure] > 1 else measure}
+
+
+def _rates_in_text(text: str) -> Iterator[dict[str, Any]]:
+    for words, *numbers in _RATE.findall(text):
+        measure = " ".join(words.split()).strip(":,. ")
         shares = [round(float(number) / 100, 6) for number in numbers]
         yield dict(zip(_COLUMNS, [measure, *shares], strict=False))

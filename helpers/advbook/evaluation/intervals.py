@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from advbook.storage import ESTIMATE_KEY
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -22,6 +24,14 @@ class Estimate:
         if not self.count:
             return "no images"
         return f"{self.value:{self.style}} [{self.low:{self.style}}, {self.high:{self.style}}]"
+
+    def record(self, measure: str) -> None:
+        """Show it in a notebook, and keep its unrounded numbers there for `sweeps.run`."""
+        from IPython.display import display  # every notebook's kernel has it
+
+        numbers = {"value": self.value, "low": self.low, "high": self.high} if self.count else {}
+        row = {"measure": measure} | {name: float(number) for name, number in numbers.items()}
+        display({"text/plain": f"{measure} {self}"}, metadata={ESTIMATE_KEY: row}, raw=True)
 
 
 _NO_IMAGES = Estimate(math.nan, 0.0, 1.0, 0)
