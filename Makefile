@@ -66,6 +66,7 @@ bench: $(TORCH) ## Everything, or ATTACK=deepfool alone
 	.uv/bin/python -m pip --python $(BIN)/python install --quiet --no-deps \
 		'pyautoattack==0.2.0' 'adv-lib==0.2.8'
 	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.features)
+	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.command)
 	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.pgd_torch)
 	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.fmn)
 	$(if $(ATTACK),,$(AS_INSTALLED) -m benchmarks.audit)

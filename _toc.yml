@@ -33,6 +33,8 @@ parts:
     chapters:
       - file: book/reference/glossary
       - file: book/reference/lecturers
+      - file: book/reference/command
+      - file: book/reference/formats
       - file: book/reference/parameters
       - file: book/reference/sweeps
       - file: book/reference/api

@@ -1,6 +1,7 @@
 """What every committed notebook must be, and what its parameters do."""
 
 import ast
+import dataclasses
 import re
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pytest
 
 from advbook import datasets, models
 from advbook.detectors import AdversarialVAE
-from advbook.evaluation.own import Findings
+from advbook.evaluation.own import Findings, Settings
 from scripts import pages, repository
 from tests import toys
 from tests.schedule import LONG_PAGES, cases
@@ -75,8 +76,18 @@ def test_committed_outputs_are_complete_and_clean(page):
                 assert len(cell.metadata.mystnb.image.alt) > 30
 
 
-@pytest.mark.parametrize("page", CHAPTERS.values(), ids=CHAPTERS)
-def test_the_reference_lists_every_parameter_with_its_default(page):
+def test_the_audits_page_has_the_commands_options_and_the_manual_lists_them():
+    declared = papermill.inspect_notebook(CHAPTERS["audit"])
+    manual = (ROOT / "book" / "reference" / "command.md").read_text()
+    assert set(declared) == {field.name for field in dataclasses.fields(Settings)} | {"save_to"}
+    for field in dataclasses.fields(Settings)[3:]:
+        assert ast.literal_eval(declared[field.name]["default"]) == field.default
+        assert f"`--{field.name.replace('_', '-')}`" in manual
+
+
+@pytest.mark.parametrize("name", sorted(CHAPTERS.keys() - {"audit"}))
+def test_the_reference_lists_every_parameter_with_its_default(name):
+    page = CHAPTERS[name]
     sections = (ROOT / "book" / "reference" / "parameters.md").read_text().split("\n## ")
     (section,) = (text for text in sections[1:] if f"/{page.name})" in text)
     listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)` \|", section, re.M))
@@ -223,9 +234,16 @@ def test_no_page_retypes_its_defaults(page):
     assert set(lines) <= {"as_printed = parameters.as_printed(globals())"}
 
 
-def test_a_misspelt_parameter_stops_a_page(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean epsilon"):
-        run(tmp_path, CHAPTERS["audit"], epsilom=0.1)
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"epsilom": 0.1}, "Did you mean epsilon"),
+        ({"model_path": "", "data_path": "", "min_robust_accuracy": 0.1}, "both are empty"),
+    ],
+)
+def test_a_misspelt_parameter_or_a_gate_with_no_model_stops_the_audit(given, cause, tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match=cause):
+        run(tmp_path, CHAPTERS["audit"], **given)
 
 
 def test_the_audit_writes_its_report_and_then_fails_its_gate(tmp_path):

@@ -38,7 +38,7 @@ def run(settings, capfd, monkeypatch):
 
 
 def test_help_imports_no_framework():
-    code = "from advbook import cli; import sys; cli.main(['audit', '-h']); sys.exit('keras' in sys.modules)"
+    code = "import sys, advbook.cli as c; c.main(['audit', '-h']); exit('keras' in sys.modules)"
     text = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--min-robust-accuracy" in text.stdout
 
@@ -113,7 +113,7 @@ def test_checkpoints_outlast_a_report_that_could_not_be_written(settings, monkey
 
     with pytest.raises(OSError):
         Job(settings()).run(then=full_disk)
-    monkeypatch.setattr(workers, "audit_part", None)  # nothing is attacked again
+    monkeypatch.setattr(workers, "audit_part", lambda *_, **__: pytest.fail("attacked again"))
     twin = Job(settings())
     # The twin finishes, and clears the checkpoints, while this run is writing its report.
     findings = Job(settings()).run(then=lambda _: twin.run())

@@ -78,7 +78,8 @@ def two(tmp_path):
         ('path,label\nin/é 1.png,chât\n"in/b,c.JPG",dog\n', "utf-8"),
         ('in/é 1.png, chât\n"in/b,c.JPG", dog\nin/é 1.png,chât', "utf-8-sig"),
         (
-            "Our photos;;\r\n;;\r\nNo;Class Name;File\r\n1;chât;in\\é 1.png\r\n;;\r\n2;dog;in\\b,c.JPG\r\n",
+            "Our photos;;\r\n;;\r\nNo;Class Name;File\r\n"
+            "1;chât;in\\é 1.png\r\n;;\r\n2;dog;in\\b,c.JPG\r\n",
             "cp1252",
         ),
         ("sep=\t\r\nfile\tanimal\t\r\nin/é 1.png\tchât \t\r\n./in/b,c.JPG\tdog\t\r\n", "utf-16"),

@@ -12,7 +12,7 @@ from advbook.evaluation import protocol, stored
 from advbook.evaluation.intervals import Estimate, rate
 from advbook.evaluation.report import Report
 
-_NAMES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
+TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def entry(report: Report, *, dataset: str, defence: str, minutes: float = math.n
     verdict = stored.StoredVerdict(
         protocol.VERSION, str(report.setup.effort), report.conclusive, report.warnings
     )
-    return Entry(_NAMES.get(dataset, dataset), threat, defence, outcomes, minutes, verdict)
+    return Entry(TITLES.get(dataset, dataset), threat, defence, outcomes, minutes, verdict)
 
 
 def entries(*own: Entry) -> list[Entry]:
@@ -73,7 +73,7 @@ def entries(*own: Entry) -> list[Entry]:
             threat = _threat(listing.norm, listing.epsilon)
             rows.append(
                 Entry(
-                    _NAMES[listing.dataset],
+                    TITLES[listing.dataset],
                     threat,
                     listing.defence,
                     outcomes,
@@ -81,7 +81,7 @@ def entries(*own: Entry) -> list[Entry]:
                     table.verdict,
                 )
             )
-    order = [*_NAMES.values(), *(row.dataset for row in own)]
+    order = [*TITLES.values(), *(row.dataset for row in own)]
     rows.sort(key=lambda row: (row.threat, row.outcomes["aware"].mean()), reverse=True)
     return sorted(rows, key=lambda row: order.index(row.dataset))
 
