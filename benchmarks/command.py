@@ -23,7 +23,7 @@ JOBS = [
 
 
 def write_job(folder: Path, count: int, size: tuple[int, int], side: int) -> None:
-    """Save a model that tells reddish photos from bluish ones, and photos of which half are close."""
+    """Save a model that tells red from blue, and photos of which half are close."""
     stack = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)]
     model = keras.Sequential([keras.Input((side, side, 3)), *stack])
     model.set_weights([np.array([[20, 0], [0, 0], [0, 20]]), np.zeros(2)])

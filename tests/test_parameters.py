@@ -4,6 +4,7 @@ from papermill.translators import PythonTranslator
 from advbook import parameters
 
 DECLARED = 'epsilon: float = 0.1\nname: str = ""\nretrain: bool = False'
+DECLARED += '\nsave_to: str = ""\nsteps: int = 0\ndataset: str = "mnist"'
 
 
 def checked(**given):
@@ -16,6 +17,8 @@ def checked(**given):
 
 def test_values_are_converted_to_their_declared_types():
     assert checked(epsilon="8/255", name=2024) == {"epsilon": 8 / 255, "name": "2024"}
+    assert checked(steps=1e2, dataset="Fashion-MNIST") == {"steps": 100, "dataset": "fashion_mnist"}
+    assert isinstance(checked(steps=1e2)["steps"], int)
     untouched = {"name": ["a = b"] * 40, "retrain": True, "PAPERMILL_INPUT_PATH": "in.ipynb"}
     assert checked(**untouched) == untouched
 
@@ -25,6 +28,7 @@ def test_values_are_converted_to_their_declared_types():
     [
         ({"epsilom": 1}, "no parameter 'epsilom'. Did you mean epsilon"),
         ({"zzz": 1}, "It has epsilon, name, retrain"),
+        ({"save_to": 1.10}, "-r save_to"),
         ({"retrain": "false"}, "True or False"),
         *(({"epsilon": text}, "such as 0.03 or 8/255") for text in ("0,03", "1/0", "exit()", "8/")),
     ],

@@ -1,7 +1,7 @@
 """Measurements that tell whether attacks work on a model. None of them trusts a gradient."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,13 +75,14 @@ class Grip(NamedTuple):
 
 
 class _Differences(NamedTuple):
-    moves: np.ndarray
+    moves: Callable[[], Iterator[np.ndarray]]  # made afresh, since they are as large as the images
     changes: np.ndarray  # of the margin, over each move
 
     def match(self, gradient: np.ndarray) -> np.ndarray:
         """Return each image's correlation between the changes and what a gradient foretells."""
-        foretold = np.einsum("rihwc,ihwc->ri", self.moves, peak_one(gradient))
-        return _cosine(foretold.astype(float), self.changes)
+        scaled = peak_one(gradient)
+        foretold = [np.einsum("ihwc,ihwc->i", move, scaled) for move in self.moves()]
+        return _cosine(np.array(foretold, float), self.changes)
 
 
 class Landscape:
@@ -102,7 +103,7 @@ class Landscape:
 
     @cached_property
     def by_chance(self) -> np.ndarray:
-        return self._margins(np.clip(self.images + np.float32(self.spread) * self.signs, 0, 1))
+        return self._margins(self._around(self.images, self.spread))
 
     @cached_property
     def fine(self) -> _Differences:
@@ -138,21 +139,25 @@ class Landscape:
         if not (gradient == 0).any():
             return False
         tried = (self.coarse if random else self.fine).moves  # noise would drown the fine ones
-        moves = tried * (gradient == 0) / 2
-        changes = self._margins(np.clip(self.points + moves, 0, 1))
-        noise = self._margins(self.points + 0 * moves[: None if random else 1])
+        flat = gradient == 0
+        changes = self._margins(np.clip(self.points + move * flat / 2, 0, 1) for move in tried())
+        noise = self._margins([self.points] * (_DIRECTIONS if random else 1))
         effect = np.sqrt(np.square(changes - noise.mean(axis=0)).mean(axis=0))
         # Random signs add up as the square root of their number, and chosen ones as that number.
-        missed = effect * np.sqrt((gradient == 0).sum(axis=PIXELS))
-        seen = np.abs(tried[0] / 2 * gradient).sum(axis=PIXELS)
+        missed = effect * np.sqrt(flat.sum(axis=PIXELS))
+        seen = np.abs(next(tried()) / 2 * gradient).sum(axis=PIXELS)
         return bool(np.mean((effect > 2 * noise.std(axis=0)) & (missed > 0.03 * seen)) > 0.9)
 
     def _differences(self, length: float) -> _Differences:
-        move = np.float32(length) * self.signs
-        ahead, behind = np.clip(self.points + move, 0, 1), np.clip(self.points - move, 0, 1)
-        return _Differences(ahead - behind, self._margins(ahead) - self._margins(behind))
+        ahead, behind = (partial(self._around, self.points, way * length) for way in (1, -1))
+        changes = self._margins(ahead()) - self._margins(behind())
+        return _Differences(lambda: map(np.subtract, ahead(), behind()), changes)
 
-    def _margins(self, sets: np.ndarray) -> np.ndarray:
+    def _around(self, centres: np.ndarray, length: float) -> Iterator[np.ndarray]:
+        """Yield the centres, moved in each of the random directions in turn."""
+        return (np.clip(centres + np.float32(length) * signs, 0, 1) for signs in self.signs)
+
+    def _margins(self, sets: Iterable[np.ndarray]) -> np.ndarray:
         logits = np.array([in_batches(self.scorer.logits, self.size, images) for images in sets])
         return (logits.astype(float) * self.weights).sum(axis=2)
 
