@@ -87,7 +87,10 @@ $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --frozen --inexact --compile-bytecode $(if $(EXTRA),--extra $(EXTRA))
 	touch $@
 
-# Only the tests and benchmarks need PyTorch. pip installs it, since pip's settings may point to a CPU build.
+# Only the tests and benchmarks need PyTorch and the other formats. pip installs PyTorch, since pip's
+# settings may point to a CPU build. onnx2pytorch would bring torchvision, which fails beside one.
 $(TORCH): $(READY)
 	.uv/bin/python -m pip --python $(BIN)/python install --quiet 'torch==2.13.0'
+	.uv/bin/python -m pip --python $(BIN)/python install --quiet --no-deps 'onnx2pytorch==0.6.0'
+	$(UV) sync --frozen --inexact --compile-bytecode --group formats
 	touch $@

@@ -45,14 +45,14 @@ class TorchAdapter(BridgedAdapter):
         return record
 
     def relaxed(self, image_shape: tuple[int, ...], plan: Plan) -> Function:
-        def run(pixels: torch.Tensor) -> torch.Tensor:
-            walk, outputs = self._walk(plan, pixels)
-            if not plan.taps:
-                return outputs
-            parts = outputs.detach(), torch.stack(walk.tapped).sum(dim=0)
-            return torch.cat([part.reshape(len(pixels), -1).float() for part in parts], dim=1)
+        return partial(bridge, partial(self._forward, partial(self._relaxed, plan)))
 
-        return partial(bridge, partial(self._forward, run))
+    def _relaxed(self, plan: Plan, pixels: torch.Tensor) -> torch.Tensor:
+        walk, outputs = self._walk(plan, pixels)
+        if not plan.taps:
+            return outputs
+        parts = outputs.detach(), torch.stack(walk.tapped).sum(dim=0)
+        return torch.cat([part.reshape(len(pixels), -1).float() for part in parts], dim=1)
 
     def _tensor(self, images: np.ndarray) -> torch.Tensor:
         return torch.tensor(images, dtype=self.like.dtype, device=self.like.device)
