@@ -12,11 +12,14 @@ from torch.nn import functional
 SOURCES = json.loads(Path(__file__).with_name("reference.json").read_text())
 
 
-def weights(name):
-    """Read a state dictionary from the data folder, after downloading it if it is not there."""
+def fetch(name):
+    """Return a file in the data folder, after downloading it if it is not there."""
     folder = Path(os.environ["ADVBOOK_DATA"]).expanduser() / "reference_models"
-    path = pooch.retrieve(SOURCES[name]["url"], SOURCES[name]["sha256"], name, folder)
-    return torch.load(path, map_location="cpu", weights_only=True)
+    return pooch.retrieve(SOURCES[name]["url"], SOURCES[name]["sha256"], name, folder)
+
+
+def weights(name):
+    return torch.load(fetch(name), map_location="cpu", weights_only=True)
 
 
 class Standardised(nn.Module):

@@ -52,7 +52,8 @@ STATE = {
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
-    monkeypatch.setenv("ADVBOOK_DATA", str(Path(os.environ.get("ADVBOOK_DATA", "")).absolute()))
+    if folder := os.environ.get("ADVBOOK_DATA"):
+        monkeypatch.setenv("ADVBOOK_DATA", str(Path(folder).expanduser().absolute()))
     monkeypatch.chdir(tmp_path)
 
 
@@ -110,10 +111,6 @@ def rewrite(path, change):
             archive.writestr(name, content)
 
 
-def real(name):
-    return Path(os.environ["ADVBOOK_DATA"], "reference_models", name)
-
-
 # PyTorch
 
 
@@ -125,7 +122,12 @@ def export(batch=2, free=None):
 
 @pytest.mark.parametrize(
     ("batch", "free"),
-    [(1, None), (7, None), (2, torch.export.Dim("n")), (2, torch.export.Dim("n", max=4))],
+    [
+        (1, None),
+        pytest.param(7, None, marks=pytest.mark.slow),
+        pytest.param(2, torch.export.Dim("n"), marks=pytest.mark.slow),
+        pytest.param(2, torch.export.Dim("n", max=4), marks=pytest.mark.slow),
+    ],
     ids=["one", "seven", "any", "up to four"],
 )
 def test_an_exported_program_is_seen_through_whatever_its_batch_size(batch, free):
@@ -152,6 +154,14 @@ def test_a_pickle_in_an_exported_program_is_never_loaded(member):
     assert "never unpickled" in refusal("m.pt2")
 
 
+def test_fixed_batches_are_searched_all_at_once():
+    export(1)
+    adapter, calls = open_model("m.pt2").behind(LEVELS, PIXELS), []
+    adapter.module.register_forward_hook(lambda *_: calls.append(1))
+    outputs, _ = adapter.forward(PIXELS)
+    assert len(calls) == 1 and (outputs.argmax(axis=1) == LOGITS.argmax(axis=1)).all()
+
+
 def test_a_program_exported_on_a_gpu_runs_without_one():
     export()
     cpu, gpu = b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0'
@@ -160,6 +170,7 @@ def test_a_program_exported_on_a_gpu_runs_without_one():
     assert (logits(open_model("m.pt2"), LEVELS).argmax(axis=1) == LOGITS.argmax(axis=1)).all()
 
 
+@pytest.mark.slow
 def test_a_program_exported_while_training_is_not_called_robust():
     model = torch.nn.Sequential(torch.nn.Flatten(), Masked().dense, torch.nn.BatchNorm1d(2))
     torch.export.save(torch.export.export(model, (torch.ones(4, 3, 4, 5),)), "m.pt2")
@@ -169,7 +180,7 @@ def test_a_program_exported_while_training_is_not_called_robust():
     assert not report.conclusive and "other images in its batch" in report.warnings[0]
 
 
-@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("frozen", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_torchscript_is_seen_through(frozen):
     script = torch.jit.script(Masked())
     (torch.jit.freeze(script) if frozen else script).save("m.pt")
@@ -252,12 +263,11 @@ def test_bad_pytorch_input_is_named():
 
 
 def test_a_real_checkpoint_gives_its_known_accuracy(needs):
-    needs("reference_models")
     needs("mnist")
     Path("small.py").write_text(
         "from tests.reference import small_cnn\ndef build(): return small_cnn('cnn_a_mnist.pth')"
     )
-    saved = open_model("small:build", real("wong_kolter_mnist.pth"))
+    saved = open_model("small:build", reference.fetch("wong_kolter_mnist.pth"))
     digits, labels = datasets.load("mnist", "test", 500)
     wrong = np.flatnonzero(logits(saved, pixels=digits).argmax(axis=1) != labels)
     assert wrong.tolist() == reference.SOURCES["wong_kolter_mnist.pth"]["first_500_wrong"]
@@ -319,7 +329,11 @@ def test_onnx_runtime_gives_the_answers_and_the_conversion_the_gradient(monkeypa
     np.testing.assert_allclose(gradient.reshape(30, 60), np.tile(WEIGHTS[:, 0], (30, 1)), atol=1e-5)
 
 
-@pytest.mark.parametrize("change", [torch.neg, torch.inverse], ids=["disagrees", "fails"])
+@pytest.mark.parametrize(
+    "change",
+    [torch.neg, pytest.param(torch.inverse, marks=pytest.mark.slow)],
+    ids=["disagrees", "fails"],
+)
 def test_onnx_with_no_true_conversion_is_audited_by_queries(monkeypatch, change):
     linear_onnx()
     convert_with(monkeypatch, change)
@@ -345,9 +359,11 @@ def test_external_data_is_read_and_hashed_from_the_models_folder_only():
 
 
 def test_a_real_onnx_file_is_accurate_and_has_a_gradient(needs, digits):
-    needs("reference_models")
+    needs("mnist")
     pixels, labels = digits
-    adapter = open_model(real("colt_mnist.onnx")).behind(Scaling(mean=0.1307, std=0.3081), pixels)
+    adapter = open_model(reference.fetch("colt_mnist.onnx")).behind(
+        Scaling(mean=0.1307, std=0.3081), pixels
+    )
     assert np.mean(models.predict(adapter, pixels) == labels) > 0.95 and not adapter.black_box
 
 
@@ -469,6 +485,17 @@ def test_a_keras_2_model_is_trainable_only_where_keras_3_means_the_same():
         assert (saved.network is not None) == trainable
 
 
+@pytest.mark.parametrize("frozen", ["all", "first"])
+def test_a_nested_and_frozen_keras_2_base_keeps_each_weight_in_its_place(frozen):
+    old, pixels = tf_keras.layers, tf_keras.Input(toys.SHAPE)
+    base = tf_keras.Model(pixels, old.BatchNormalization()(old.BatchNormalization()(pixels)))
+    base.set_weights(np.random.default_rng(0).uniform(0.5, 1, (8, 3)))
+    (base if frozen == "all" else base.layers[1]).trainable = False
+    model = keras_2(base)
+    model.save("m.h5")
+    np.testing.assert_allclose(logits(open_model("m.h5")), model(PIXELS), atol=1e-4)
+
+
 @pytest.mark.parametrize("path", ["m.h5", "m.keras"])
 def test_tensorflows_own_softmax_may_be_an_activation(path):
     keras.Sequential([keras.Input(toys.SHAPE), MODEL, layers.Activation(tf.nn.softmax)]).save(path)
@@ -502,16 +529,15 @@ def test_keras_2_runs_no_name_but_its_own(old, new, cause):
 
 
 def test_real_keras_2_files_are_read(needs):
-    needs("reference_models")
     needs("cifar10")
     pixels, labels = datasets.load("cifar10", "test", 200)
     scaling = Scaling("0, 255", "125.307, 122.95, 113.865", "62.9932, 62.0887, 66.7048")
-    found = logits(open_model(real("lenet_cifar10.h5")), scaling, pixels)
+    found = logits(open_model(reference.fetch("lenet_cifar10.h5")), scaling, pixels)
     assert np.mean(found.argmax(axis=1) == labels) > 0.7
 
     photo = images.load("coffee")[None]
-    saved = open_model(real("teachable_machine.h5"))
-    expected = tf_keras.models.load_model(real("teachable_machine.h5"), compile=False)(
+    saved = open_model(reference.fetch("teachable_machine.h5"))
+    expected = tf_keras.models.load_model(reference.fetch("teachable_machine.h5"), compile=False)(
         2 * photo - 1
     )
     np.testing.assert_allclose(saved.behind(Scaling("-1, 1"), photo)(photo), expected, atol=1e-4)

@@ -31,6 +31,6 @@ def digest(content: Path | bytes | Sequence[Path | bytes]) -> str:
     if not isinstance(content, Path):
         return digest("".join(map(digest, content)).encode())
     if content.is_dir():
-        return digest(sorted(filter(Path.is_file, content.rglob("*"))))
+        return digest([path for path in sorted(content.rglob("*")) if path.is_file()])
     with content.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

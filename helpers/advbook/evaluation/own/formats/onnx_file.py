@@ -27,6 +27,9 @@ from advbook.victims.pytorch import TorchAdapter
 
 _TOLERANCE = 0.01  # of the span of the scores, which leaves room for 16-bit arithmetic
 
+# The converter's Gather draws this at every call.
+warnings.filterwarnings("ignore", "Using a non-tuple sequence for multidimensional indexing")
+
 
 @dataclass(frozen=True)
 class SavedOnnx(SavedModule):

@@ -54,6 +54,8 @@ class Scaled(torch.nn.Module):
         dtype = self.saved.dtype or pixels.dtype
         if not dtype.is_floating_point:
             values = values.round()
+        if not self.saved.channels_first:
+            values = values.contiguous()  # which it may `view`
         outputs = self.network(self.saved.laid_out(values, torch).to(dtype))
         return getattr(outputs, "logits", outputs)  # as transformers names them
 

@@ -80,7 +80,7 @@ class Saved:
     def laid_out(self, values: Any, xp: Any) -> Any:
         """Return a channels-last batch in the model's own layout. `xp` is `keras.ops` or torch."""
         if self.channels_first:
-            return xp.moveaxis(values, 3, 1)
+            return xp.swapaxes(xp.swapaxes(values, 1, 3), 2, 3)  # torch.vmap has no moveaxis
         if len(self.shape) == 2:
             return values[..., 0]
         return xp.reshape(values, (-1, *self.shape)) if len(self.shape) == 1 else values
