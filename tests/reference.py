@@ -13,11 +13,14 @@ from advbook import datasets
 SOURCES = json.loads(Path(__file__).with_name("reference.json").read_text())
 
 
-def weights(name):
-    """Read a state dictionary from the data folder, after downloading it if it is not there."""
+def fetch(name):
+    """Return a file in the data folder, after downloading it if it is not there."""
     folder = Path(os.environ["ADVBOOK_DATA"]).expanduser() / "reference_models"
-    path = datasets.fetch(SOURCES[name]["url"], SOURCES[name]["sha256"], folder / name)
-    return torch.load(path, map_location="cpu", weights_only=True)
+    return datasets.fetch(SOURCES[name]["url"], SOURCES[name]["sha256"], folder / name)
+
+
+def weights(name):
+    return torch.load(fetch(name), map_location="cpu", weights_only=True)
 
 
 class Standardised(nn.Module):
