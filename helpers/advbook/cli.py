@@ -3,12 +3,14 @@
 The frameworks take seconds to import, so each command imports them once its options are checked.
 """
 
+import importlib
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import MISSING, fields
+from pathlib import Path
 from typing import Any
 
 import click
@@ -41,6 +43,18 @@ def _settings(*, only_reading: bool = False) -> Callable[[Any], Any]:
     return decorate
 
 
+def _import_tensorflow() -> None:
+    """Its C++ prints some lines as it loads, whatever the level of logging. Errors still raise."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("tensorflow")
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__)
 def advbook() -> None:
@@ -59,6 +73,7 @@ def audit(save_to: str, **options: Any) -> int:
     Exit code 0: passed, or no gate was set. 1: under the gate. 2: bad input. 3: inconclusive.
     """
     settings = Settings(**options)
+    _import_tensorflow()
     from advbook import reports
     from advbook.evaluation.own import Job
 
@@ -80,6 +95,7 @@ def harden(save_to: str, epochs: int, learning_rate: float, **options: Any) -> i
     The last fifth is held out for the audit. After an interruption, the same command goes on.
     """
     settings = Settings(**options)
+    _import_tensorflow()
     from advbook.evaluation import own
 
     result = own.harden(settings, save_to, epochs=epochs, learning_rate=learning_rate)
@@ -95,6 +111,7 @@ def compare(before: str, after: str) -> int:
 
     Exit code 0: compared. 2: other images or another budget. 3: an audit was inconclusive.
     """
+    _import_tensorflow()
     from advbook import evaluation
 
     comparison = evaluation.compare(*map(evaluation.Findings.load, (before, after)))

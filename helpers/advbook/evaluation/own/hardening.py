@@ -69,7 +69,7 @@ def harden(
     if not judged.size or not rows.size:
         raise ValueError(f"{len(order)} images are too few to hold a fifth of them out.")
     rows = rows[data.sample(subject.labels[rows], settings.count or len(rows))]
-    warnings = subject.data.warnings + sanity.check(subject, order)
+    warnings = subject.warnings + sanity.check(subject, order)
 
     before = _accuracy(subject, judged)
     network.trainable = True

@@ -52,7 +52,7 @@ class Job:
         self.setup = Setup(s.epsilon, s.norm, effort, s.seed, curve=True, smallest=True)
         self.settings, self.subject = settings, Subject(settings)
         subject = self.subject
-        self.class_names, self.notes = subject.class_names, list(subject.data.warnings)
+        self.class_names, self.notes = subject.class_names, list(subject.warnings)
         self.gallery, self._remarks = list[tuple[int, Any, Any, int]](), list[str]()
         self._scratch = tempfile.TemporaryDirectory()
         self.examples = Path(self._scratch.name)
@@ -214,11 +214,13 @@ class Job:
                 "which are a fair sample. The same job goes on from there."
             )
         if missing := {*self.subject.labels} - {record["label"] for record in records}:
-            named = ", ".join(self.class_names[label] for label in sorted(missing)[:5])
+            named = "; ".join(self.class_names[label] for label in sorted(missing)[:5])
             notes.append(f"The sample has no image of {len(missing)} of the classes: {named}.")
         robust = mean_rate([record["robust"] for record in records])
         if robust.low < self.settings.min_robust_accuracy <= robust.value:
             doubt = "The interval reaches under min_robust_accuracy. Audit more images."
             conclusive &= not cut_short
             warnings.insert(0 if cut_short else len(warnings), doubt)
+        if robust.value < self.settings.min_robust_accuracy <= robust.high:
+            warnings.append("The interval reaches min_robust_accuracy, so more images might pass.")
         return Verdict(conclusive, warnings, notes)

@@ -16,6 +16,7 @@ from advbook.victims.victim import Victim
 # The gradients that an image costs, for each of the effort's steps, if it falls at once and if it
 # withstands everything. The everyday changes cost about 25 more.
 _IF_WEAK, _IF_ROBUST, _EVERYDAY = 0.6, 9.0, 25
+_OVERHEAD = 10  # seconds for compiling and probing
 
 
 def say(line: str) -> None:
@@ -47,9 +48,10 @@ class Pace:
         weak, self.guess = (
             seconds * (share * effort.steps + _EVERYDAY) for share in (_IF_WEAK, _IF_ROBUST)
         )
+        least, most = (_duration(each * self.total + _OVERHEAD) for each in (weak, self.guess))
         say(
-            f"Auditing {self.total:,} images. Expect about {_duration(weak * self.total)} if they "
-            f"all fall at once, and {_duration(self.guess * self.total)} if they all withstand."
+            f"Auditing {self.total:,} images. Expect about {least} if they all fall at once, and "
+            f"{most} if they all withstand."
         )
 
     def start(self) -> None:

@@ -1,6 +1,7 @@
 """A saved model and its labelled images, opened and matched to each other."""
 
 import json
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from advbook import models
 from advbook.batching import fitting_batch
 from advbook.evaluation.own.classes import number_classes, read_names
 from advbook.evaluation.own.data import open_data
+from advbook.evaluation.own.formats.errors import WeakerAttacks
 from advbook.evaluation.own.model import Saved, Scaling, open_model
 from advbook.settings import Settings
 
@@ -23,6 +25,7 @@ class Subject:
         model: The classifier behind its scaling, which takes pixels in [0, 1].
         labels: The class number of each image in `data`.
         batch_size: How many of these images go in a batch.
+        warnings: What was left out of the data, or could not be done for the model.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -38,7 +41,11 @@ class Subject:
         one = self.data.read([0])
         self.batch_size = fitting_batch(one)
         few = self.data.read(range(len(self.data.names))[: min(self.batch_size, 4)])
-        self.model = self.saved.behind(self.scaling, few)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", WeakerAttacks)
+            self.model = self.saved.behind(self.scaling, few)
+        weaker = [str(each.message) for each in caught if each.category is WeakerAttacks]
+        self.warnings = self.data.warnings + weaker
         self.view = models.Logits(self.model, few.shape[1:], few)
         if not self.view.classes:
             raise ValueError("The model returns class numbers. Save one that returns scores.")

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 _LONGEST = 500  # characters of a cause: Keras may quote a model's whole configuration
 
 
+class WeakerAttacks(UserWarning):
+    """The model opens, but only in a way that limits the attacks on it."""
+
+
 def cause(error: BaseException) -> str:
     """Return the innermost error's message, as one sentence."""
     while inner := error.__cause__ or (not error.__suppress_context__ and error.__context__):

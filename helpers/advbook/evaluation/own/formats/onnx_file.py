@@ -16,7 +16,7 @@ import torch
 
 from advbook.batching import fitting_batch
 from advbook.evaluation.own.formats.copies import digest
-from advbook.evaluation.own.formats.errors import cause, explained, needing
+from advbook.evaluation.own.formats.errors import WeakerAttacks, cause, explained, needing
 from advbook.evaluation.own.formats.pytorch import SavedModule, Scaled
 from advbook.evaluation.own.formats.saved import Scaling
 from advbook.victims.adapter import Adapter
@@ -51,6 +51,7 @@ class SavedOnnx(SavedModule):
             warnings.warn(
                 f"{self.name} has no true conversion to PyTorch, so the attacks use queries "
                 f"alone, which is slower and weaker. The cause was {cause(error)}",
+                WeakerAttacks,
                 stacklevel=2,
             )
             return NumPyAdapter(original.answer, None)
