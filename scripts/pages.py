@@ -12,6 +12,7 @@ from nbformat import NotebookNode
 
 # What TensorFlow's C++ layer prints on import, whatever its log level, and a sweep's kernels.
 # Jupyter interrupts each kernel before it shuts it down, which the kernel sometimes logs.
+_PROGRESS = re.compile(r"^\[\d\d:\d\d:\d\d\] .*\n", re.MULTILINE)  # of an audit's job
 _CHATTER = re.compile(
     r"(WARNING: All log messages before absl|I\d{4} [\d:.]+ +\d+ "
     r"|\[IPKernelApp\] WARNING \| Kernel is running over TCP"
@@ -84,7 +85,9 @@ def tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
     kept = _joined(copy.deepcopy([o for o in outputs if _WIDGET not in o.get("data", ())]))
     for output in kept:
         if output.get("name") == "stderr":
-            output.text = re.sub(r"\r[^\n]*\r", "", _CHATTER.sub("", output.text))
+            output.text = re.sub(
+                r"\r[^\n]*\r", "", _CHATTER.sub("", _PROGRESS.sub("", output.text))
+            )
     return _joined([o for o in kept if o.get("name") != "stderr" or o.text.strip()])
 
 

@@ -36,6 +36,9 @@ def test_a_report_opens_whole_and_claims_no_verdict_that_it_never_had(tmp_path):
         json.loads(p.read_text()) for p in (RELEASED / "report.json", tmp_path / "again.json")
     )
     old_summary, new_summary = old.pop("summary"), new.pop("summary")
+    assert re.findall(r"\[.*?\]", old_summary.pop("verdict")) == re.findall(
+        r"\[.*?\]", new_summary["verdict"]
+    )
     assert old_summary.items() < new_summary.items() and old.items() < new.items()
     assert new_summary["conclusive"] is None
     assert str(findings.robust) in reports.sections(findings)["Verdict"]

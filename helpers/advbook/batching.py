@@ -34,14 +34,23 @@ def in_batches(function: Callable[..., np.ndarray], size: int, *arrays: np.ndarr
 
 
 def never_alone(function: Callable[[Any], Any], batch: Any) -> Any:
-    """Return `function(batch)`, but run a batch of one as two copies.
+    """Return `function(batch)`, but under oneDNN run a batch of one as two copies.
 
     On CPUs without AVX-512, TensorFlow's oneDNN convolves a lone image with a reference kernel
     that is hundreds of times slower.
     """
-    if batch.shape[0] not in (1, None):
+    if batch.shape[0] not in (1, None) or not _uses_onednn():
         return function(batch)
     count = ops.shape(batch)[0]
     extra = 1 if batch.shape[0] == 1 else ops.cast(ops.equal(count, 1), "int32")
     outputs = function(ops.concatenate([batch, batch[:extra]]))
     return keras.tree.map_structure(lambda output: output[:count], outputs)
+
+
+def _uses_onednn() -> bool:
+    """Ask TensorFlow, whose default depends on the processor. It has no public call for this."""
+    if keras.backend.backend() != "tensorflow":
+        return False
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+    return IsMklEnabled()

@@ -60,7 +60,6 @@ def summary(findings: Findings) -> str:
     lines = [
         headline(findings),
         findings.verdict,
-        f"That budget means that {findings.budget_in_words}.",
         *(f"Warning: {warning}" for warning in findings.warnings),
         *(f"Note: {note}" for note in findings.notes),
         f"Next: {next_step(findings)}",

@@ -5,7 +5,6 @@ import sys
 import time
 
 import numpy as np
-from tqdm import tqdm
 
 from advbook.attacks.losses import log_odds
 from advbook.evaluation.intervals import mean_rate
@@ -21,14 +20,14 @@ _OVERHEAD = 10  # seconds for compiling and probing
 
 def say(line: str) -> None:
     """Write to the terminal, also from under papermill, which keeps `sys.stderr` to itself."""
-    print(line, file=sys.__stderr__, flush=True)
+    print(time.strftime("[%H:%M:%S]"), line, file=sys.__stderr__, flush=True)
 
 
 class Pace:
     """Keeps the time of a job of `total` images, which began at `began` and may take `minutes`."""
 
     def __init__(self, total: int, minutes: float, began: float) -> None:
-        self.total, self.began = total, began
+        self.total = total
         self.deadline = began + 60 * minutes if minutes else math.inf
         self.guess = 0.0  # seconds for each image, until some are done
         self.start()
@@ -70,8 +69,7 @@ class Pace:
         """Give the running figure, from the outcomes so far."""
         left = min(self._each() * (self.total - len(robust)), self.deadline - time.monotonic())
         say(
-            f"{len(robust):,} of {self.total:,} images after "
-            f"{tqdm.format_interval(time.monotonic() - self.began)}: {mean_rate(robust)} withstand"
+            f"{len(robust):,} of {self.total:,} images: {mean_rate(robust)} withstand"
             + (f"; about {_duration(left)} to go" if left > 0 else "")
         )
 
