@@ -91,6 +91,12 @@ def test_a_csv_is_read_as_spreadsheets_save_it(text, encoding, two):
     assert (found.names, found.classes) == (["in/é 1.png", "in/b,c.JPG"], ["chât", "dog"])
 
 
+def test_split_accents_find_their_file_and_no_column_stands_in_for_empty_labels(two):
+    two.write_text("path,label,width\nin/e\u0301 1.png,,4\n")
+    with pytest.raises(ValueError, match="has no label"):
+        listing.of_table(two, [])
+
+
 def test_a_csvs_numbers_are_class_numbers_and_keys_choose_its_columns(two):
     two.write_text("file;kind;site\nin/é 1.png;10,0;a\nin/b,c.JPG;2;b\n")
     assert listing.of_table(two, ["file", "kind"]).classes == [10, 2]

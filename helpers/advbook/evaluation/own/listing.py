@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ def of_table(table: Path, keys: list[str]) -> Listing:
     found: dict[Path, tuple[str, str]] = {}
     for line, cells in rows:
         name, label = (cells[column] if column < len(cells) else "" for column in columns)
-        path = table.parent / Path(name.replace("\\", "/")).expanduser()
+        path = _locate(table.parent, name)
         if not path.is_file():
             raise ValueError(f"{table}, line {line}: there is no photo {name!r} at {path}.")
         if not label:
@@ -76,6 +77,13 @@ def of_table(table: Path, keys: list[str]) -> Listing:
     classes = [int(match[1]) for match in numbers if match] if all(numbers) else list(labels)
     titles = [header[column] for column in columns if column < len(header)]
     return Listing(list(found), list(names), classes, titles, [])
+
+
+def _locate(folder: Path, name: str) -> Path:
+    """Allow for Windows's backslashes, and for macOS, which splits accents from their letters."""
+    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+    paths = [folder / Path(each.replace("\\", "/")).expanduser() for each in spellings]
+    return next(filter(Path.is_file, paths), paths[0])
 
 
 def _rows(text: str, delimiter: str) -> list[_Row]:
@@ -102,7 +110,7 @@ def _columns(table: Path, header: list[str], rows: list[_Row], keys: list[str]) 
     paths = Counter(column for column, cell in cells if _is_path(cell))
     path_columns = [column for column, count in paths.items() if count > len(rows) / 2]
     others = sorted({column for column, _ in cells} - {*path_columns})
-    named = [n for n in others if n < len(titles) and _LABEL.fullmatch(titles[n])]
+    named = [n for n, title in enumerate(titles) if _LABEL.fullmatch(title)]
     if not keys and len(path_columns) == len(named or others) == 1:
         return path_columns + (named or others)
     raise ValueError(
