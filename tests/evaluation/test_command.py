@@ -1,6 +1,7 @@
 """The `advbook` command, from its arguments to its files and exit codes."""
 
 import csv
+import dataclasses
 import json
 import subprocess
 import sys
@@ -65,7 +66,7 @@ def test_a_pass_says_so_and_writes_every_file(run):
     near = DISTANCES[sources] < 5 / 255
     np.testing.assert_allclose(smallest[near], DISTANCES[sources][near], rtol=0.1, atol=1e-4)
 
-    files = sorted(Path("out/r-images").iterdir())
+    files = sorted(Path("out/r-images").glob("*.png"))
     written, of = (
         np.array([Image.open(file) for file in files]),
         sources[[int(f.stem) for f in files]],
@@ -91,6 +92,7 @@ def test_the_exit_code_tells_a_miss_from_a_doubt(run):
     ("more", "cause"),
     [
         ("--save-to model", "model.json is not an earlier report"),
+        ("--save-to mine --save-images", "mine-images is not an earlier report"),
         ("--save-to m.keras/r", "Nothing can be written"),
         ("--norm l3", "linf"),
         ("--effort hard", "effort must be"),
@@ -101,6 +103,9 @@ def test_the_exit_code_tells_a_miss_from_a_doubt(run):
 )
 def test_bad_input_stops_the_command_before_the_model_is_opened(run, more, cause):
     Path("model.json").write_text('{"mine": 1}')
+    Path("mine.json").write_text('{\n "kind": "audit",')
+    Path("mine-images").mkdir()
+    Path("mine-images/00000.png").touch()
     Path("m.keras").write_text("opening this would be another error")
     code, text = run(f"{AUDIT} {more}")
     assert code == 2 and cause in text and "Traceback" not in text
@@ -118,6 +123,15 @@ def test_checkpoints_outlast_a_report_that_could_not_be_written(settings, monkey
     # The twin finishes, and clears the checkpoints, while this run is writing its report.
     findings = Job(settings()).run(then=lambda _: twin.run())
     assert findings.robust.value == np.mean(DISTANCES > 0.01)
+
+
+def test_a_checkpoint_is_not_used_for_a_model_whose_code_has_changed(settings):
+    with pytest.raises(ZeroDivisionError):
+        Job(settings()).run(then=lambda _: 1 / 0)
+    job = Job(settings())
+    kernel, bias = job.subject.saved.network.get_weights()
+    job.subject.saved.network.set_weights([-kernel, -bias])  # behind the hash's back
+    assert job.run().robust.value == 0
 
 
 def test_a_time_limit_gives_a_true_report_on_a_sample_that_passes_no_gate_by_luck(
@@ -195,7 +209,7 @@ def test_the_whole_story_with_an_interruption(run, monkeypatch):
     assert keras.saving.load_model("hard.keras").output_shape == (None, 1)
 
     run(f"audit weak.keras {given} {short} --held-out --save-to before")
-    assert "were left out" in run(f"audit hard.keras {given} {short} --save-to after")[1]
+    assert "were left out: 1" in run(f"audit hard.keras {given} {short} --save-to after")[1]
     before, after = map(Findings.load, ("before.json", "after.json"))
     with hardening.zipfile.ZipFile("hard.keras") as archive:
         trained_on = json.loads(archive.read("advbook.json"))["trained_on"]
@@ -205,6 +219,12 @@ def test_the_whole_story_with_an_interruption(run, monkeypatch):
     code, text = run("compare before.json after.json")
     assert code == 0 and "under attack is higher" in text
 
+    resized = [
+        dataclasses.replace(after, settings=after.settings | {"norm": "l2", "image_size": [n, n]})
+        for n in (4, 16)
+    ]
+    with pytest.raises(ValueError, match="another strength"):
+        evaluation.compare(*resized)
     for change, cause in {"epsilon": "budgets differ", "images": "different images"}.items():
         plain = json.loads(Path("after.json").read_text())
         if change == "images":

@@ -21,6 +21,7 @@ TRAIN = LEVELS[::-1].copy()
 @pytest.mark.parametrize(
     ("arrays", "keys"),
     [
+        ({"images": LEVELS, "ground_truth": LABELS, "y_pred": 1 - LABELS}, []),
         ({"data": LEVELS, "labels": LABELS, "ids": np.arange(60)}, []),
         (
             {
@@ -54,6 +55,7 @@ def test_flat_grey_images_are_unfolded(tmp_path):
     [
         ({"arr_0": TRAIN, "arr_1": LABELS, "arr_2": LEVELS, "arr_3": LABELS}, "ambiguous.*keys="),
         ({"x": TRAIN, "y": LABELS, "x_val": LEVELS, "y_val": LABELS}, "x_val.*ambiguous"),
+        ({"x": LEVELS, "y_pred": LABELS}, "ambiguous"),
         ({"x": LEVELS.reshape(60, -1), "y": LABELS}, "flat.*Only grey"),
         ({"x": LEVELS, "y": np.array(NAMES, object)[LABELS]}, r"pandas.*np.asarray\(y, dtype=str"),
     ],
@@ -146,12 +148,19 @@ def test_a_rare_class_is_sampled_and_a_constant_model_is_stopped(settings):
     np.savez("rare.npz", images=LEVELS[rows], labels=LABELS[rows])
     rare = settings(data_path="rare.npz", count=20)
     job = Job(rare)
-    assert np.bincount(job.subject.labels[job.rows]).tolist() == [19, 1]
+    assert np.bincount(job.subject.labels[job.rows]).tolist() == [20, 1]
+    findings = job.run()
+    assert findings.robust.count == 20 and findings.by_class[1][1].count == 1
     constant = keras.models.clone_model(MODEL)
     constant.set_weights([np.zeros((60, 2)), np.array([1.0, 0.0])])
     constant.save("m.keras")
     with pytest.raises(ValueError, match="always gives one answer"):
         Job(rare)
+
+
+def test_an_image_is_the_same_image_in_a_photo_and_in_an_archive(settings):
+    photos, arrays = (Job(settings(data_path=p)).subject.digests() for p in ("photos", "data.npz"))
+    assert set(photos) == set(arrays) and len(set(arrays)) == 60
 
 
 def test_a_numbered_list_of_classes_is_read_in_the_numbers_order(tmp_path):

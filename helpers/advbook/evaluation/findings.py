@@ -32,7 +32,8 @@ class Findings:
             whether it holds in the "worst_of_10". Last, the "distance" of its nearest example or
             None, and whether an example at `epsilon` works as an "eight_bit" file. A job adds the
             image's "sha256" (16 digits), the "attacked_answer", and whether it is right under each
-            "everyday" change, at each strength.
+            "everyday" change, at each strength. An "extra" image stands for a class that the sample
+            missed, and counts for that class alone.
         conclusive: Whether the attacks were shown to work. None in a file from before 0.6.0.
         notes: What the audit met and dealt with.
     """
@@ -46,6 +47,11 @@ class Findings:
     images: list[dict[str, Any]]
     conclusive: bool | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def sample(self) -> list[dict[str, Any]]:
+        """The images that the totals are of."""
+        return [image for image in self.images if not image.get("extra")]
 
     @property
     def clean(self) -> Estimate:
@@ -72,7 +78,7 @@ class Findings:
     @property
     def by_class(self) -> dict[int, tuple[Estimate, Estimate]]:
         """Clean and robust accuracy, for each class that has images."""
-        labels, clean, robust = map(self._column, ("label", "clean", "robust"))
+        labels, clean, robust = (_column(self.images, key) for key in ("label", "clean", "robust"))
         return {
             label: (mean_rate(clean[labels == label]), mean_rate(robust[labels == label]))
             for label in sorted(set(labels))
@@ -82,7 +88,7 @@ class Findings:
     def added(self) -> dict[str, tuple[int, Estimate]]:
         """How many images each attack broke that those before had not, and the accuracy left."""
         broke = [int(np.sum(self._column("broken_by") == name)) for name in self.attacks]
-        count = len(self.images)
+        count = len(self.sample)
         left = (np.sum(self._column("broken_by") != "clean") - np.cumsum(broke)) / count
         return {
             name: (number, share(float(value), count))
@@ -92,7 +98,7 @@ class Findings:
     @property
     def examples(self) -> dict[str, int | None]:
         """How many images the attacks broke, and how many with an 8-bit file, if that is known."""
-        files = [image.get("eight_bit") for image in self.images]
+        files = [image.get("eight_bit") for image in self.sample]
         real = sum(count for count, _ in self.added.values())
         return {"real_valued": real, "eight_bit": None if None in files else files.count(True)}
 
@@ -117,7 +123,7 @@ class Findings:
     @property
     def everyday(self) -> dict[str, list[Estimate]]:
         """Accuracy under each everyday change, at each of its strengths, if that was measured."""
-        found = [image.get("everyday", {}) for image in self.images]
+        found = [image.get("everyday", {}) for image in self.sample]
         return {
             name: list(map(rate, np.transpose([image[name] for image in found])))
             for name in found[0]
@@ -146,7 +152,7 @@ class Findings:
             doubt = f"INCONCLUSIVE. {self.warnings[0]} As far as the attacks got, "
             gate = f". That does not show the required {least:.1%}"
         return (
-            f"{doubt}{settings['model_path']} gets {self.clean} of {len(self.images):,} images "
+            f"{doubt}{settings['model_path']} gets {self.clean} of {len(self.sample):,} images "
             f"right. If {self.budget_in_words}, an attacker leaves it "
             f"{self.robust}{gate if least else ''}."
         )
@@ -183,15 +189,22 @@ class Findings:
         try:
             stored = json.loads(Path(path).expanduser().read_bytes())
             if stored["format_version"] == FORMAT_VERSION:
-                return cls(
+                findings = cls(
                     **{name: stored[name] for name in stored.keys() & cls.__dataclass_fields__}
                 )
-        except (ValueError, KeyError, TypeError) as error:
+                if not (findings.sample and findings.verdict):  # which reads the settings
+                    raise ValueError("It has no images.")
+                return findings
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is damaged, or is not an audit's report.") from error
         raise ValueError(f"{path} has format version {stored['format_version']}. Upgrade advbook.")
 
     def _column(self, key: str) -> np.ndarray:
-        return np.array([(_one_draw(image) | image)[key] for image in self.images], object)
+        return _column(self.sample, key)
+
+
+def _column(images: list[dict[str, Any]], key: str) -> np.ndarray:
+    return np.array([(_one_draw(image) | image)[key] for image in images], object)
 
 
 def image_records(

@@ -1,6 +1,7 @@
 """Two audits of the same images, side by side."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,9 @@ from scipy import stats
 
 from advbook.evaluation.findings import Findings
 from advbook.evaluation.intervals import Estimate
+
+Image = dict[str, Any]  # an entry of `Findings.images`
+_VIEW = ("image_size", "crop")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Comparison:
         )
         lines = [
             f"Before: {before.settings['model_path']}. After: {after.settings['model_path']}.",
-            f"On the same {len(after.images):,} images, {after.budget_in_words}.",
+            f"On the same {len(after.sample):,} images, {after.budget_in_words}.",
             table.to_string(),
             f"Accuracy under attack is {self.robust.word}. Clean accuracy is {self.clean.word}.",
         ]
@@ -79,6 +83,8 @@ class Comparison:
             lines[-1] = "INCONCLUSIVE. The attacks were not shown to work on both models."
         if _effort(before) != _effort(after):
             lines.append("Warning: the two audits made different efforts, which may explain a gap.")
+        if any(before.settings.get(key) != after.settings.get(key) for key in _VIEW):
+            lines.append("Warning: the two models saw the images at other sizes or crops.")
         return "\n".join(lines)
 
 
@@ -93,36 +99,53 @@ def compare(before: Findings, after: Findings) -> Comparison:
             f"The budgets differ. In the first report {before.budget_in_words}, and in the second "
             f"{after.budget_in_words}. Audit both with one epsilon and norm."
         )
-    orders = [_in_order(findings, (before, after)) for findings in (before, after)]
-    if [key for key, _ in orders[0]] != [key for key, _ in orders[1]]:
+    if first["norm"] != "linf" and first.get("image_size") != second.get("image_size"):
         raise ValueError(
-            f"The reports are of different images or labels ({len(before.images):,} and "
-            f"{len(after.images):,} images). Audit both on the same data, with the same count and "
-            "seed. If one model was hardened on this data, audit the other with held_out."
+            f"The budgets differ, since one {first['norm'].upper()} length is another strength on "
+            f"images of {first.get('image_size')} than of {second.get('image_size')}."
         )
+    pairs = _pairs(before, after)
 
-    def difference(wrong: tuple[str | None, ...], *, negated: bool) -> Difference:
-        was, now = (
-            np.array([(image["broken_by"] in wrong) != negated for _, image in order])
-            for order in orders
+    def difference(holds: Callable[[str | None], bool]) -> Difference:
+        was, now = np.array([[holds(image["broken_by"]) for image in pair] for pair in pairs]).T
+        return Difference(int(np.sum(now & ~was)), int(np.sum(was & ~now)), len(pairs))
+
+    clean = difference(lambda attack: attack != "clean")
+    return Comparison(before, after, clean, robust=difference(lambda attack: attack is None))
+
+
+def _pairs(before: Findings, after: Findings) -> list[tuple[Image, Image]]:
+    """Match the images of two reports, or say how they differ."""
+    hashed = all("sha256" in each.sample[0] for each in (before, after))
+    first, second = (_by_identity(each, hashed) for each in (before, after))
+    if [key for key, _ in first] != [key for key, _ in second]:
+        counts = len(first), len(second)
+        shared = len(dict(first).keys() & dict(second).keys())
+        mend = "with the same count and seed, and both with held_out if one was hardened on it"
+        if before.settings.get("minutes") or after.settings.get("minutes"):
+            mend = f"with count={min(counts)} in place of minutes"
+        raise ValueError(
+            f"The reports are of different images: {counts[0]:,} and {counts[1]:,}, with "
+            f"{shared:,} in common. Audit both on the same data, {mend}."
         )
-        return Difference(int(np.sum(now & ~was)), int(np.sum(was & ~now)), len(was))
+    pairs = [(one, other) for (_, one), (_, other) in zip(first, second, strict=True)]
+    for one, other in pairs:
+        names = before.class_names[one["label"]], after.class_names[other["label"]]
+        numbers_agree = one["label"] == other["label"] and any(map(str.isdecimal, names))
+        if names[0] != names[1] and not numbers_agree:
+            raise ValueError(
+                f"The labels differ: {one['name']} is {names[0]!r} and then {names[1]!r}."
+            )
+    return pairs
 
-    clean, robust = difference(("clean",), negated=True), difference((None,), negated=False)
-    return Comparison(before, after, clean, robust)
 
-
-def _in_order(findings: Findings, both: tuple[Findings, ...]) -> list[tuple[Any, dict[str, Any]]]:
-    """Return each image under what identifies it. Older reports only hashed all images together."""
-    if all("sha256" in each.images[0] for each in both):
-        keys = [
-            (image["sha256"], findings.class_names[image["label"]]) for image in findings.images
-        ]
-    elif whole := findings.settings.get("images_sha256"):
-        keys = [(whole, image["name"]) for image in findings.images]
-    else:
+def _by_identity(findings: Findings, hashed: bool) -> list[tuple[Any, Image]]:
+    """Sort the images by what identifies them. Older reports only hashed all images together."""
+    if not (whole := findings.settings.get("images_sha256")):
         raise ValueError(f"The report on {findings.settings['model_path']} names no images.")
-    return sorted(zip(keys, findings.images, strict=True), key=lambda pair: pair[0])
+    keys = [image["sha256"] if hashed else (whole, image["name"]) for image in findings.sample]
+    pairs = zip(keys, findings.sample, strict=True)
+    return sorted(pairs, key=lambda pair: (pair[0], pair[1]["name"]))
 
 
 def _effort(findings: Findings) -> list[Any]:

@@ -1,17 +1,18 @@
 """Where a job's report goes. Nothing but an earlier report is ever replaced."""
 
 import os
-import re
 import shutil
 from pathlib import Path
 
 from advbook.evaluation import Findings
 from advbook.evaluation.own import Job
+from advbook.evaluation.own.pace import say
 from advbook.reports import html, table
 from advbook.settings import Settings
 from advbook.storage import require_writable
 
 _IMAGES = "-images"
+_MANIFEST = ".advbook"  # in that folder: the names of the files that a report wrote there
 _OPENINGS = {  # what each kind of file has near its start
     ".json": b'{\n "kind": "audit",',
     ".html": b"<title>Robustness audit</title>",
@@ -30,7 +31,7 @@ class Destination:
     """
 
     def __init__(self, save_to: str | Path, settings: Settings) -> None:
-        path = Path(save_to).expanduser()
+        path = Path(os.path.expanduser(save_to))  # noqa: PTH111 (which raises at "~report")
         self.written: list[Path] = []
         self._endings = [".json", ".html"] + [".csv"] * settings.save_csv
         self._endings += [_IMAGES] * settings.save_images
@@ -64,19 +65,32 @@ class Destination:
         if ".csv" in paths:
             table.save_csv(paths[".csv"], findings)
         if _IMAGES in paths:
-            for earlier in paths[_IMAGES].glob("*.png"):
-                if not (job.examples / earlier.name).exists():
-                    earlier.unlink(missing_ok=True)
-            shutil.copytree(job.examples, paths[_IMAGES], dirs_exist_ok=True)
-            shutil.copymode(self._folder, paths[_IMAGES])  # a temporary folder's is private
+            _replace_images(paths[_IMAGES], job.examples)
         self.written = list(paths.values())
+        for ending in {".csv", _IMAGES} - paths.keys():
+            if (left := self._folder / f"{name}{ending}").exists():
+                say(f"Warning: {left} is not from this audit.")
+
+
+def _replace_images(folder: Path, source: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    earlier, names = _listed(folder), {file.name for file in source.iterdir()}
+    (folder / _MANIFEST).write_text("\n".join(sorted(earlier | names)))
+    for name in names:
+        shutil.copyfile(source / name, folder / name)
+    for file in folder.iterdir():
+        if file.name in earlier - names:
+            file.unlink(missing_ok=True)
+    (folder / _MANIFEST).write_text("\n".join(sorted(names)))
+
+
+def _listed(folder: Path) -> set[str]:
+    manifest = folder / _MANIFEST
+    return set(manifest.read_text().split()) if manifest.exists() else set()
 
 
 def _is_from_a_report(path: Path, ending: str) -> bool:
     if ending == _IMAGES:
-        report = path.with_name(path.name.removesuffix(_IMAGES) + ".json")
-        names = [file.name for file in path.glob("[!.]*")]
-        numbered = all(re.fullmatch(r"\d{5,}\.png", name) for name in names)
-        return path.is_dir() and numbered and (report.exists() or not names)
+        return path.is_dir() and {file.name for file in path.glob("[!.]*")} <= _listed(path)
     with path.open("rb") as file:
         return _OPENINGS[ending] in file.read(200).replace(b"\r", b"")

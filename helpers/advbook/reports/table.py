@@ -10,7 +10,7 @@ from advbook.storage import replacing
 
 COLUMNS = [
     "row", "image", "label", "answer", "right", "robust",
-    "broken_by", "attacked_answer", "smallest_perturbation", "works_as_png",
+    "broken_by", "attacked_answer", "smallest_perturbation", "works_as_png", "in_totals",
 ]  # fmt: skip
 # At the start of a cell, and wherever a spreadsheet with another separator would start one.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])")
@@ -41,6 +41,7 @@ def save_csv(path: str | Path, findings: Findings) -> None:
                 else None,
                 image.get("distance"),
                 image.get("eight_bit") if attacked else None,
+                not image.get("extra"),
             ]
             writer.writerow(map(_inert, cells))
 

@@ -4,6 +4,7 @@ import math
 import re
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from advbook.settings import require_few_pixels
 from advbook.storage import fingerprint
 
 Shape = tuple[int | None, ...]  # height, width and channels, with None for any
-_LABELS = re.compile(r"label|target|class|(?<![a-z])y(?![a-z])", re.IGNORECASE)
+_LABELS = re.compile(r"label|target|class|truth|(?<![a-z])y(?![a-z])", re.IGNORECASE)
+_ANSWERS = re.compile(r"pred|hat$|prob|logit|score|output|pseudo", re.IGNORECASE)  # a model's
 
 
 class Archive:
@@ -35,7 +37,7 @@ class Archive:
                 self._file = archive.extract(f"{x}.npy", self._scratch.name)
                 if np.load(self._file, "r").dtype.kind not in "buif":
                     raise ValueError(f"{x} does not hold numbers")
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
+        except (zipfile.BadZipFile, ValueError, EOFError, zlib.error) as error:
             raise ValueError(
                 f"{path} cannot be read as an .npz: {error}".rstrip(".") + "."
             ) from error
@@ -56,7 +58,8 @@ class Archive:
         return np.ascontiguousarray(values.clip(0, 1))
 
     def digest(self, row: int) -> str:
-        return fingerprint(self.read([row]))[:16]
+        levels = np.round(255 * self.read([row])[0]).astype(np.uint8)
+        return digest(levels.repeat(3, axis=2) if levels.shape[2] == 1 else levels)
 
     def _raw(self, rows: Any) -> np.ndarray:
         return np.array(np.load(self._file, "r")[rows], np.float32)
@@ -75,6 +78,11 @@ class Archive:
         return np.float32(255 if high > 1.5 else 1)
 
 
+def digest(levels: np.ndarray) -> str:
+    """Return what identifies an image by its pixels, whichever kind of file holds them."""
+    return fingerprint([levels])[:16]
+
+
 def _shape_of(archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
     """Read an array's header alone."""
     if f"{key}.npy" not in archive.namelist():
@@ -86,17 +94,22 @@ def _shape_of(archive: zipfile.ZipFile, key: str) -> tuple[int, ...]:
 
 def _choose(shapes: dict[str, tuple[int, ...]], keys: list[str]) -> list[str]:
     """Return the names of the images and of their labels, unless that would be a guess."""
-    if keys and set(keys) <= set(shapes):
+    if unknown := [key for key in keys if key not in shapes]:
+        raise ValueError(f"it has no array {unknown[0]!r}, only {', '.join(shapes)}")
+    if keys:
         return keys
     widest = max((math.prod(shape[1:]) for shape in shapes.values()), default=0)
     images = [key for key, shape in shapes.items() if len(shape) > 2] or [
         key for key, shape in shapes.items() if shape[1:] == (widest,) and not _LABELS.search(key)
     ]
     images = _preferring(images, "test")
-    if len(images) == 1 and not keys:
+    if len(images) == 1:
         count = shapes[images[0]][:1]
         others = [key for key, shape in shapes.items() if len(shape) < 3 and shape[:1] == count]
-        labels = _preferring([key for key in others if key not in images], _LABELS.pattern)
+        labels = _preferring(
+            [key for key in others if key not in images and not _ANSWERS.search(key)],
+            _LABELS.pattern,
+        )
         labels = _preferring(labels, "test") if "test" in images[0].lower() else labels
         if len(labels) == 1:
             return images + labels

@@ -1,13 +1,13 @@
 """Labelled images on disk, read a few at a time, and the order that makes a fair sample of them."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from advbook import images
 from advbook.evaluation.own import listing
-from advbook.evaluation.own.archive import Archive, Shape
+from advbook.evaluation.own.archive import Archive, Shape, digest
 from advbook.evaluation.own.model import Saved
 from advbook.inputs import as_list
 from advbook.settings import Settings, require_few_pixels
@@ -27,8 +27,10 @@ class Photos:
         return np.stack([self._photo(self.paths[row]) for row in rows])
 
     def digest(self, row: int) -> str:
-        with self.paths[row].open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        with images.opened(self.paths[row]) as photo:
+            return digest(
+                np.asarray(photo if photo.mode.startswith(("I", "F")) else photo.convert("RGB"))
+            )
 
     def _photo(self, path: Path) -> np.ndarray:
         photo = self._saved.photo(path, self._size, self._crop)
@@ -80,9 +82,11 @@ def class_by_class(labels: np.ndarray) -> np.ndarray:
 
 
 def sample(labels: np.ndarray, count: int) -> np.ndarray:
-    """Return the first `count` rows, but with room made for each class if there is any."""
+    """Return the first `count` rows, and then one of each class that those miss.
+
+    If there are more classes than that, none is added.
+    """
     firsts = np.unique(labels, return_index=True)[1]
-    if len(firsts) > count:
-        return np.arange(count)
-    others = np.setdiff1d(np.arange(len(labels)), firsts)
-    return np.union1d(firsts, others[: count - len(firsts)])
+    return np.union1d(
+        np.arange(min(count, len(labels))), firsts[: len(firsts) * (len(firsts) <= count)]
+    )

@@ -75,6 +75,8 @@ def harden(
     network.trainable = True
     _train(subject, rows, settings, path.parent / ".checkpoints", epochs, learning_rate)
     trained_on = sorted(subject.trained_on | {digests[row] for row in rows})
+    while path.exists():  # it has appeared during the training
+        path = path.with_stem(f"{path.stem}-new")
     with tempfile.TemporaryDirectory() as scratch, replacing(path) as partial:
         network.save(saved := Path(scratch, "model.keras"))
         partial.write_bytes(saved.read_bytes())

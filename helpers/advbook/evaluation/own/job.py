@@ -1,5 +1,6 @@
 """Run the audit a part at a time, keeping each part's outcome on disk until the report is safe."""
 
+import copy
 import hashlib
 import json
 import math
@@ -8,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from advbook.evaluation.findings import Findings, versions
 from advbook.evaluation.intervals import mean_rate
 from advbook.evaluation.own import data, sanity, workers
 from advbook.evaluation.own.pace import Pace
-from advbook.evaluation.own.parts import Part
+from advbook.evaluation.own.parts import Part, first_scores
 from advbook.evaluation.own.subject import Subject, is_held_out
 from advbook.evaluation.protocol import Setup, as_effort
 from advbook.evaluation.report import GALLERY
@@ -28,6 +30,7 @@ from advbook.evaluation.verdict import Verdict, reach_verdict
 from advbook.inputs import as_generator
 from advbook.settings import Settings
 from advbook.storage import fingerprint
+from advbook.victims.victim import varies
 
 _PROBED = 2**23  # values in the images that are kept for probing the model
 _NO_BEARING = ("min_robust_accuracy", "minutes", "save_csv", "count")  # on an image's outcome
@@ -59,11 +62,13 @@ class Job:
 
         order = self._order()
         self.rows = order[data.sample(subject.labels[order], s.count or len(order))]
-        self._note_rare_classes(order)
+        self._count = min(s.count or len(order), len(order))  # any more stand for rare classes
+        if keys := subject.data.keys:
+            self._remarks.append(f"The images and labels are those named {' and '.join(keys)}.")
         kept = max(min(_PROBED // math.prod(subject.data.shape), 256), 2)
         self._first = subject.data.read(order[:kept]), subject.labels[order[:kept]]
         self._ensemble = Ensemble(subject.model, *self._first, self.setup)
-        self._pace = Pace(len(self.rows), s.minutes, began)
+        self._pace = Pace(self._count, s.minutes, began)
         few, their_labels = (array[: max(subject.batch_size // 4, 2)] for array in self._first)
         self._pace.estimate(self._ensemble.victim, few, their_labels, effort)
 
@@ -90,14 +95,15 @@ class Job:
         for path, part in self._parts(Path(checkpoints).expanduser()):
             for row, record in zip(self.rows[len(records) :], part.records, strict=False):
                 identity = {"name": self.subject.data.names[row]}
-                records.append(record | identity | {"sha256": self.subject.data.digest(row)})
+                identity["sha256"] = self.subject.data.digest(row)
+                records.append(record | identity | {"extra": len(records) >= self._count})
             rows = len(records) - len(part.records) + np.flatnonzero(part.fates.eight_bit)
             for row, levels in zip(rows, part.files, strict=False):
                 images.save(self.examples / f"{row:05}.png", levels)
             self.gallery = [*self.gallery, *zip(*part.shown, strict=True)][:GALLERY]
             parts.append(replace(part, shown=[], files=np.empty(0)))
             paths.append(path)
-            self._pace.report(np.array([record["robust"] for record in records]))
+            self._pace.report(np.array([record["robust"] for record in records[: self._count]]))
 
         findings = self._findings(parts, records)
         if then is not None:
@@ -113,22 +119,15 @@ class Job:
         if self.settings.held_out or subject.trained_on:
             digests = subject.digests()
             allowed = ~np.isin(digests, list(subject.trained_on))
-            if not allowed.all():
+            if subject.trained_on:
                 self._remarks.append(
-                    f"The model was hardened on {np.sum(~allowed):,} of the images, which were "
-                    "left out."
+                    f"The model was hardened on {len(subject.trained_on):,} images. Exact copies "
+                    f"of those were left out: {np.sum(~allowed):,}."
                 )
             allowed &= is_held_out(digests) | (not self.settings.held_out)
         if not (rows := np.flatnonzero(allowed)).size:
             raise ValueError("None of these images is held out from hardening. Give others.")
         return rows[data.fair_order(subject.labels[rows], as_generator(self.settings.seed))]
-
-    def _note_rare_classes(self, order: np.ndarray) -> None:
-        if added := len(np.setdiff1d(self.rows, order[: len(self.rows)])):
-            self._remarks.append(
-                f"So that every class is sampled, {added} of the {len(self.rows)} images are from "
-                "rare classes, which therefore weigh more than they do in the data."
-            )
 
     def _record(self) -> dict[str, Any]:
         """Return the settings, with names and not paths, since a report is for passing on."""
@@ -164,10 +163,9 @@ class Job:
                     path = (
                         folder / f"audit-{self.key}-{start}-{fingerprint(given)[:12]}.safetensors"
                     )
-                    try:
-                        stored = Part.load(path)
-                        waiting.append((path, 0, lambda stored=stored: stored))  # type: ignore[misc]
-                    except (FileNotFoundError, ValueError):
+                    if stored := self._stored(path, given[0]):
+                        waiting.append((path, 0, partial(copy.copy, stored)))
+                    else:
                         waiting.append((path, size, submit(*given, start)))
                     start += size
                 if not waiting:
@@ -178,6 +176,19 @@ class Job:
                     part.save(path)
                     pace.attacked += attacked
                 yield path, part
+
+    def _stored(self, path: Path, pixels: np.ndarray) -> Part | None:
+        """Return a checkpoint, unless it is damaged or the model now answers otherwise.
+
+        The hash of a model that is built from source misses the files which that imports.
+        """
+        try:
+            part = Part.load(path)
+        except (FileNotFoundError, ValueError):
+            return None
+        if part.probes.random:
+            return part if Path(self.settings.model_path).expanduser().exists() else None
+        return None if varies([part.scores, first_scores(self._ensemble, pixels)]) else part
 
     def _next_size(self, start: int, waiting: deque[tuple[Path, int, Any]]) -> int:
         """The first parts are small, for an early figure. There is always at least one image."""
@@ -207,16 +218,21 @@ class Job:
     def _weigh(self, verdict: Verdict, records: list[dict[str, Any]]) -> Verdict:
         """Add what the sample says to the verdict on the attacks."""
         conclusive, warnings = verdict.conclusive, verdict.warnings + self.notes
-        notes, cut_short = verdict.notes + self._remarks, len(records) < len(self.rows)
+        notes, cut_short = verdict.notes + self._remarks, len(records) < self._count
         if cut_short:
             notes.append(
-                f"The time limit left room for {len(records):,} of {len(self.rows):,} images, "
+                f"The time limit left room for {len(records):,} of {self._count:,} images, "
                 "which are a fair sample. The same job goes on from there."
+            )
+        if len(records) > self._count:
+            notes.append(
+                f"{len(records) - self._count} more images stand for classes that the sample "
+                "missed. They count for their classes, and not in the totals."
             )
         if missing := {*self.subject.labels} - {record["label"] for record in records}:
             named = "; ".join(self.class_names[label] for label in sorted(missing)[:5])
             notes.append(f"The sample has no image of {len(missing)} of the classes: {named}.")
-        robust = mean_rate([record["robust"] for record in records])
+        robust = mean_rate([record["robust"] for record in records[: self._count]])
         if robust.low < self.settings.min_robust_accuracy <= robust.value:
             doubt = "The interval reaches under min_robust_accuracy. Audit more images."
             conclusive &= not cut_short

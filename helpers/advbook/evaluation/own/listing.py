@@ -52,7 +52,7 @@ def of_table(table: Path, keys: list[str]) -> Listing:
         raise ValueError(
             f"{table} must have a column of photos' paths, with their suffixes, and one of labels."
         )
-    first = next(n for n, row in enumerate(rows) if _likeness([row]))
+    first = next(n for n, row in enumerate(rows) if any(map(_is_path, row[1])))
     header = rows[first - 1][1] if first else []
     rows = [row for row in rows[first:] if row[1] != header]
     columns = _columns(table, header, rows, keys)
@@ -82,7 +82,7 @@ def of_table(table: Path, keys: list[str]) -> Listing:
 def _locate(folder: Path, name: str) -> Path:
     """Allow for Windows's backslashes, and for macOS, which splits accents from their letters."""
     spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
-    paths = [folder / Path(each.replace("\\", "/")).expanduser() for each in spellings]
+    paths = [folder / each.replace("\\", "/") for each in spellings]
     return next(filter(Path.is_file, paths), paths[0])
 
 
@@ -104,14 +104,16 @@ def _is_path(cell: str) -> bool:
 def _columns(table: Path, header: list[str], rows: list[_Row], keys: list[str]) -> list[int]:
     """Return the column of the paths and that of the labels, unless that would be a guess."""
     titles = [re.sub(r"[\s_]+", " ", title).casefold() for title in header]
-    if keys and set(keys) <= set(header):
+    if unknown := [key for key in keys if key not in header]:
+        raise ValueError(f"{table} has no column {unknown[0]!r}, only {header}.")
+    if keys:
         return [header.index(key) for key in keys]
     cells = [(column, cell) for _, row in rows for column, cell in enumerate(row) if cell]
     paths = Counter(column for column, cell in cells if _is_path(cell))
     path_columns = [column for column, count in paths.items() if count > len(rows) / 2]
     others = sorted({column for column, _ in cells} - {*path_columns})
     named = [n for n, title in enumerate(titles) if _LABEL.fullmatch(title)]
-    if not keys and len(path_columns) == len(named or others) == 1:
+    if len(path_columns) == len(named or others) == 1:
         return path_columns + (named or others)
     raise ValueError(
         f"{table} has the columns {', '.join(map(repr, header)) or 'without a header'}, and it is "

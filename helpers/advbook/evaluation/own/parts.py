@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from advbook.batching import fitting_batch
 from advbook.evaluation import everyday
 from advbook.evaluation.ensemble import Ensemble, Fates, Probes
 from advbook.evaluation.findings import image_records
@@ -21,6 +22,7 @@ class Part:
         records: Their entries in the findings, without names.
         shown: For the first that were broken: row, image, example, and the answer to that.
         files: If they were asked for, the examples that work as 8-bit files, in levels.
+        scores: The model's outputs for the first images, by which a change to its code shows.
     """
 
     records: list[dict[str, Any]]
@@ -29,16 +31,28 @@ class Part:
     fates: Fates
     shown: list[np.ndarray]
     files: np.ndarray
+    scores: np.ndarray
 
     def save(self, path: Path) -> None:
         header = {"records": self.records, "attacks": self.attacks, "probes": self.probes}
-        save_arrays(path, [self.files, *self.shown, *self.fates], header, kind="audit", version=2)
+        save_arrays(
+            path,
+            [self.files, self.scores, *self.shown, *self.fates],
+            header,
+            kind="audit",
+            version=2,
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Part":
-        (files, *arrays), header = load_arrays(path, kind="audit", version=2)
+        (files, scores, *arrays), header = load_arrays(path, kind="audit", version=2)
         probes, fates = Probes(*header["probes"]), Fates(*arrays[4:])
-        return cls(header["records"], header["attacks"], probes, fates, arrays[:4], files)
+        return cls(header["records"], header["attacks"], probes, fates, arrays[:4], files, scores)
+
+
+def first_scores(ensemble: Ensemble, images: np.ndarray) -> np.ndarray:
+    """Return the untouched model's outputs for a few of the images."""
+    return ensemble.victim.view.answers(images[: min(fitting_batch(images), 8)]).astype(float)
 
 
 def audit_part(
@@ -58,4 +72,6 @@ def audit_part(
     rows = np.flatnonzero(fates.broken_by > 0)[:GALLERY]
     shown = [start + rows, images[rows], worst.examples[rows], worst.answers[rows]]
     files = np.round(255 * worst.examples[fates.eight_bit & with_files]).astype(np.uint8)
-    return Part(records, attacks, ensemble.probes, fates, shown, files)
+    return Part(
+        records, attacks, ensemble.probes, fates, shown, files, first_scores(ensemble, images)
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from advbook import models
-from advbook.batching import fitting_batch
+from advbook.batching import batches, fitting_batch
 from advbook.evaluation.own.classes import number_classes, read_names
 from advbook.evaluation.own.data import open_data
 from advbook.evaluation.own.formats.errors import WeakerAttacks
@@ -55,7 +55,7 @@ class Subject:
 
     def digests(self) -> list[str]:
         """Return what identifies each image, whatever its name."""
-        return [self.data.digest(row) for row in range(len(self.labels))]
+        return [self.data.digest(part.start) for part in batches(len(self.labels), 1, "Hashing")]
 
 
 def is_held_out(digests: list[str]) -> np.ndarray:
@@ -74,6 +74,5 @@ def _scaling(settings: Settings) -> Scaling:
 
 
 def _trained_on(path: Path) -> set[str]:
-    if not (zipfile.is_zipfile(path) and (record := zipfile.Path(path, TRAINED_ON)).exists()):
-        return set()
-    return set(json.loads(record.read_text())["trained_on"])
+    record = zipfile.Path(path, TRAINED_ON) if zipfile.is_zipfile(path) else path / TRAINED_ON
+    return set(json.loads(record.read_text())["trained_on"]) if record.is_file() else set()
