@@ -5,11 +5,12 @@ import json
 
 from advbook import zoo
 from advbook.zoo.loading import WEIGHTS
+from advbook.zoo.recipes import RECIPES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", choices=["all", *zoo.names()])
+    parser.add_argument("models", nargs="+", choices=["all", *RECIPES])
     chosen = parser.parse_args().models
     for name in zoo.names() if "all" in chosen else chosen:
         print(

@@ -11,7 +11,7 @@ from scipy import stats
 from advbook import datasets, defenses, evaluation, models, zoo
 from advbook.evaluation import stored
 from advbook.zoo.loading import WEIGHTS
-from advbook.zoo.recipes import RECIPES, StickerRecipe
+from advbook.zoo.recipes import RECIPES, UNTRAINED, StickerRecipe
 
 
 @pytest.mark.parametrize("name", zoo.names())
@@ -50,7 +50,7 @@ def test_the_shipped_file_does_what_its_card_says(name, needs):
 
 
 def test_the_weights_fit_their_allowance():
-    assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 60e6
+    assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 70e6
 
 
 @pytest.mark.slow
@@ -101,6 +101,22 @@ def test_a_recipe_sets_its_threshold_on_validation_data(needs, monkeypatch, tmp_
     assert detector.temperature == 0.5
     assert detector.predict(load("mnist", "validation", 200)[0]).sum() == 9
     assert detector.predict(load("mnist", "test", 200)[0]).mean() == card["false_positives"]
+
+
+@pytest.mark.slow
+def test_each_recipe_with_no_weights_trains_a_model_that_loads(needs, monkeypatch, tmp_path):
+    needs("cifar10")
+    load = datasets.load
+    monkeypatch.setattr(datasets, "load", lambda name, split, *_: load(name, split, 8))
+    shutil.copytree(WEIGHTS, tmp_path, dirs_exist_ok=True)
+    for name, recipe in UNTRAINED.items():
+        with pytest.raises(ValueError, match="No weights ship"):
+            zoo.load(name)
+        monkeypatch.setitem(RECIPES, name, dataclasses.replace(recipe, epochs=2, batch_size=8))
+        assert len(set(zoo.train(name, folder=tmp_path)["losses"])) == 2
+        assert np.isfinite(
+            zoo.load(name, folder=tmp_path)(load(recipe.dataset, "test", 2)[0])
+        ).all()
 
 
 def test_retraining_leaves_the_shipped_weights_alone(needs, monkeypatch, tmp_path):

@@ -28,7 +28,7 @@ TABLES: dict[str, Any] = {
     ),
     "mnist/smoothing": mnist.Smoothing(),
     "mnist/squeezing-alarm-3": mnist.SqueezingAlarm(bits=3),
-    "mnist/squeezing-alarm-1": mnist.SqueezingAlarm(bits=1),
+    "mnist/squeezing-alarm-1": mnist.SqueezingAlarm(bits=1, effort=protocol.Effort(rounds=4)),
 }
 
 

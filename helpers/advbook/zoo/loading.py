@@ -13,6 +13,7 @@ from advbook.storage import DATA, load_arrays
 from advbook.zoo import hub
 from advbook.zoo.recipes import (
     RECIPES,
+    UNTRAINED,
     DenoiserRecipe,
     DetectorRecipe,
     ImitatorRecipe,
@@ -25,7 +26,7 @@ WEIGHTS = DATA / "weights"
 
 def names() -> list[str]:
     """Return the name of every shipped model, each after those that it depends on."""
-    return list(RECIPES)
+    return [name for name in RECIPES if name not in UNTRAINED]
 
 
 def card(name: str, *, folder: str | Path = WEIGHTS) -> dict[str, Any]:
@@ -53,6 +54,8 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
     """
     if name in hub.PRETRAINED:
         return hub.load(name, folder, **settings)
+    if folder is None and name in UNTRAINED and not locate(name, WEIGHTS).exists():
+        raise ValueError(f"No weights ship for {name}. Train it, and pass that folder.")
     folder = WEIGHTS if folder is None else folder
     path, facts = locate(name, folder), card(name, folder=folder)
     for key, value in settings.items():
@@ -90,7 +93,7 @@ def locate(name: str, folder: str | Path) -> Path:
     """Return where a model's weights belong."""
     if name not in RECIPES:
         raise ValueError(
-            f"No shipped model is named {name!r}. Choose from {', '.join(RECIPES)}. "
+            f"No shipped model is named {name!r}. Choose from {', '.join(names())}. "
             f"`load` also takes {', '.join(hub.PRETRAINED)}."
         )
     return Path(folder).expanduser() / f"{name}.safetensors"

@@ -281,3 +281,45 @@ RECIPES["coco/sticker-dog"] = StickerRecipe(
     views=100,
     learning_rate=0.08,
 )
+
+# No weights ship for these. Each has been run for a few steps only, so its settings are untuned.
+UNTRAINED: dict[str, Recipe] = {
+    "mnist/certified": IntervalRecipe(
+        "mnist",
+        settings={"epsilon": 0.4, "clean_weight": 0.0},
+        epochs=70,
+        batch_size=256,
+        learning_rate=5e-4,
+    ),
+    "fashion_mnist/denoiser": DenoiserRecipe(
+        "fashion_mnist", "resnet", {"epsilon": 25 / 255, "shift": 1}, epochs=5, test_noise=0.05
+    ),
+    "cifar10/robust": GPURecipe(
+        "cifar10",
+        "smooth-resnet",
+        "NoisyFGSM",
+        {"epsilon": 8 / 255},
+        epochs=60,
+        learning_rate=0.01,
+        weight_decay=0.2,
+        shift=2,
+        optimizer="muon",
+        averaging=0.1,
+    ),
+    "cifar10/resnet32-long": GPURecipe("cifar10", "resnet32"),
+    "cifar10/resnet32-purified": RenewedRecipe(
+        "cifar10",
+        "resnet32",
+        epochs=15,
+        learning_rate=0.05,
+        start="resnet32-long",
+        epsilon_defend=EPSILON_DEFEND["cifar10"] / 255,
+    ),
+    "cifar10/denoiser": DenoiserRecipe(
+        "cifar10", "resnet32-long", {"epsilon": 8 / 255}, epochs=8, test_noise=0.02
+    ),
+    "cifar10/diffusion": DenoiserRecipe(
+        "cifar10", None, {"sigma": 0.6}, epochs=25, test_noise=0.25
+    ),
+}
+RECIPES |= UNTRAINED
