@@ -24,7 +24,8 @@ class Destination:
     """The files that a job with these `settings` will write, checked before it starts.
 
     `save_to` is their path before `.json` and `.html`. If it is empty or a folder, they are named
-    `audit-` and the job's key. Checkpoints wait beside them, in `.checkpoints`.
+    `audit-` and the job's key, with `-timed` if a time limit may cut it short.
+    Checkpoints wait beside them, in `.checkpoints`.
 
     Attributes:
         written: After `run`, the paths that were written.
@@ -47,7 +48,7 @@ class Destination:
 
     def run(self, job: Job) -> Findings:
         """Run the job, and write its report."""
-        name = self._name or f"audit-{job.key}"
+        name = self._name or f"audit-{job.key}" + "-timed" * bool(job.settings.minutes)
         self._paths(name)
         return job.run(self._folder / ".checkpoints", lambda found: self._write(name, job, found))
 

@@ -33,7 +33,7 @@ from advbook.storage import fingerprint
 from advbook.victims.victim import varies
 
 _PROBED = 2**23  # values in the images that are kept for probing the model
-_NO_BEARING = ("min_robust_accuracy", "minutes", "save_csv", "count")  # on an image's outcome
+_NO_BEARING = ("min_robust_accuracy", "minutes", "save_csv")  # on an image's outcome
 
 
 class Job:
@@ -90,9 +90,13 @@ class Job:
 
         `then` is called with the findings, to store them, before the checkpoints are removed.
         """
-        paths, parts, records = list[Path](), list[Part](), list[dict[str, Any]]()
+        folder, parts, records = (
+            Path(checkpoints).expanduser(),
+            list[Part](),
+            list[dict[str, Any]](),
+        )
         self.gallery = []
-        for path, part in self._parts(Path(checkpoints).expanduser()):
+        for part in self._parts(folder):
             for row, record in zip(self.rows[len(records) :], part.records, strict=False):
                 identity = {"name": self.subject.data.names[row]}
                 identity["sha256"] = self.subject.data.digest(row)
@@ -102,14 +106,13 @@ class Job:
                 images.save(self.examples / f"{row:05}.png", levels)
             self.gallery = [*self.gallery, *zip(*part.shown, strict=True)][:GALLERY]
             parts.append(replace(part, shown=[], files=np.empty(0)))
-            paths.append(path)
             self._pace.report(np.array([record["robust"] for record in records[: self._count]]))
 
         findings = self._findings(parts, records)
         if then is not None:
             then(findings)
         if len(records) == len(self.rows):
-            for path in paths:
+            for path in folder.glob(f"audit-{self.key}-*.safetensors"):
                 path.unlink(missing_ok=True)  # another run of the same job may have been first
         return findings
 
@@ -146,7 +149,7 @@ class Job:
         del record["class_names"], record["scheduler"]  # the findings list the classes
         return json.loads(json.dumps(record, default=str))
 
-    def _parts(self, folder: Path) -> Iterator[tuple[Path, Part]]:
+    def _parts(self, folder: Path) -> Iterator[Part]:
         """Yield the parts in order, each from its checkpoint or from a worker."""
         subject, pace = self.subject, self._pace
         brief = workers.Brief(
@@ -175,7 +178,7 @@ class Job:
                 if attacked:
                     part.save(path)
                     pace.attacked += attacked
-                yield path, part
+                yield part
 
     def _stored(self, path: Path, pixels: np.ndarray) -> Part | None:
         """Return a checkpoint, unless it is damaged or the model now answers otherwise.
