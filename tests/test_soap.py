@@ -55,5 +55,5 @@ def test_it_finds_the_least_squares_answer_for_correlated_inputs_where_adam_lags
         return np.abs(model.get_weights()[0] - answer).max()
 
     assert error("soap") < 0.02 and error("adam") > 0.2
-    with pytest.raises(ValueError, match="Choose from adam, soap"):
-        error("sgd")
+    with pytest.raises(ValueError, match="Choose from adam, muon, sgd, soap"):
+        error("lion")

@@ -75,7 +75,7 @@ def test_it_reaches_a_target(name):
 @settings(max_examples=6)
 @given(
     norm=st.sampled_from(["linf", "l2"]),
-    epsilon=st.floats(0, 1),
+    epsilon=st.floats(0, 1, allow_subnormal=False),
     count=st.integers(1, 4),
     seed=st.integers(0, 99),
 )

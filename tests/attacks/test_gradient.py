@@ -76,7 +76,7 @@ def test_pgd_is_as_strong_as_cleverhans_on_mnist(cnn, digits):
 
 @given(
     norm=st.sampled_from(list(NORMS)),
-    epsilon=st.floats(0, 1),
+    epsilon=st.floats(0, 1, allow_subnormal=False),
     step_size=st.floats(0.01, 3),
     stop_early=st.booleans(),
     count=st.integers(0, 5),

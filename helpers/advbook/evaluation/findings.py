@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from advbook.attacks.norms import NORMS
 from advbook.evaluation import protocol
 from advbook.evaluation.ensemble import STANDING, Fates
 from advbook.evaluation.intervals import Estimate, mean_rate, rate, share
@@ -136,9 +137,9 @@ class Findings:
         levels = f"{float(f'{255 * epsilon:.3g}'):,g}"
         return {
             "linf": f"each colour value may move by {levels} of 255 levels",
-            "l2": f"the change may have an L2 length of {epsilon:.3g} ({levels} levels, where "
-            "black to white is 255)",
-            "l1": f"the colour values may move by {levels} levels in all (black to white is 255)",
+            "l2": f"the change may be {epsilon:.3g} times as long as one from black to white in a "
+            "single colour value",
+            "l1": f"the colour values, of 255 levels each, may move by {levels} levels in all",
             "l0": f"{epsilon:g} of the pixels may take any colour",
         }[self.settings["norm"]]
 
@@ -146,6 +147,7 @@ class Findings:
     def verdict(self) -> str:
         """The result, in words. If it is inconclusive, that and what to try come first."""
         settings, least = self.settings, self.settings["min_robust_accuracy"]
+        norm = NORMS[settings["norm"]].title
         gate = f", which {'meets' if self.passed else 'misses'} the required {least:.1%}"
         doubt = ""
         if self.status == "inconclusive":
@@ -153,7 +155,7 @@ class Findings:
             gate = f". That does not show the required {least:.1%}"
         return (
             f"{doubt}{settings['model_path']} gets {self.clean} of {len(self.sample):,} images "
-            f"right. If {self.budget_in_words}, an attacker leaves it "
+            f"right. If {self.budget_in_words} ({norm}), an attacker leaves it "
             f"{self.robust}{gate if least else ''}."
         )
 
