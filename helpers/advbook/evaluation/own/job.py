@@ -64,7 +64,7 @@ class Job:
         self.rows = order[data.sample(subject.labels[order], s.count or len(order))]
         self._count = min(s.count or len(order), len(order))  # any more stand for rare classes
         if keys := subject.data.keys:
-            self._remarks.append(f"The images and labels are those named {' and '.join(keys)}.")
+            self._remarks.append(f"Read from the data: {' and '.join(map(repr, keys))}.")
         kept = max(min(_PROBED // math.prod(subject.data.shape), 256), 2)
         self._first = subject.data.read(order[:kept]), subject.labels[order[:kept]]
         self._ensemble = Ensemble(subject.model, *self._first, self.setup)
