@@ -79,6 +79,14 @@ class Adversarial:
         return self.clean_weight * clean + (1 - self.clean_weight) * loss
 
 
+def fgsm_and_bim(epsilon: float) -> tuple[Adversarial, Adversarial]:
+    """Return the two attacks that a denoiser, or a classifier behind a purifier, is trained on."""
+    return (
+        Adversarial(epsilon, steps=1, random_start=False),
+        Adversarial(epsilon, steps=10, step_size=epsilon / 8, random_start=False),
+    )
+
+
 @dataclass(frozen=True)
 class RandomFGSM:
     """FGSM training as Kurakin et al. do it: half of the images, each with a budget of its own.

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from advbook import models
 from advbook.inputs import as_epsilon, as_images, as_number
 from advbook.training import fitting
-from advbook.training.adversarial import Adversarial
+from advbook.training.adversarial import fgsm_and_bim
 from advbook.training.objectives import augment, cross_entropy
 
 _SCHEDULE: dict[str, Any] = {
@@ -41,8 +41,7 @@ def train_guided_denoiser(
     """
     pixels, epsilon = as_images(images), as_epsilon(epsilon, "linf")
     view = models.Logits(classifier, pixels.shape[1:])
-    fgsm = Adversarial(epsilon, steps=1, random_start=False)
-    bim = Adversarial(epsilon, steps=10, step_size=epsilon / 8, random_start=False)
+    fgsm, bim = fgsm_and_bim(epsilon)
 
     def loss(batch: Any, _: Any, step: fitting.Step) -> Any:
         batch = augment(batch, shift, step)

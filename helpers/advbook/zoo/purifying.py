@@ -12,6 +12,7 @@ from keras import ops
 from advbook import datasets, defenses, models, training
 from advbook.storage import save_arrays
 from advbook.training import fitting
+from advbook.training.adversarial import fgsm_and_bim
 from advbook.training.classifiers import example_maker, make_examples
 from advbook.training.fitting import History
 from advbook.zoo import loading
@@ -47,8 +48,7 @@ def purified_examples(
         both = np.concatenate([images, _bim(model, images, labels, epsilon)])
         return purify(both), np.tile(labels, 2), None
 
-    fgsm = training.Adversarial(epsilon, steps=1, random_start=False)
-    bim = training.Adversarial(epsilon, steps=10, step_size=epsilon / 8, random_start=False)
+    fgsm, bim = fgsm_and_bim(epsilon)
     makers = [example_maker(model, images.shape[1:], each, bulk_batch()) for each in (fgsm, bim)]
     purified = purify(images)
 

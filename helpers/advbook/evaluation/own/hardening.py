@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from advbook.batching import batches, in_batches
+from advbook.batching import batches
 from advbook.evaluation.intervals import Estimate, rate
 from advbook.evaluation.own import data, sanity
 from advbook.evaluation.own.pace import say
@@ -96,10 +96,7 @@ def _new_file(path: Path, original: Path) -> Path:
 
 
 def _accuracy(subject: Subject, rows: np.ndarray) -> Estimate:
-    def answers(some: np.ndarray) -> np.ndarray:
-        return subject.view.predict(subject.data.read(some))
-
-    return rate(in_batches(answers, subject.batch_size, rows) == subject.labels[rows])
+    return rate(subject.answers(rows) == subject.labels[rows])
 
 
 def _train(

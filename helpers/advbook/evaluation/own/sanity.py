@@ -5,7 +5,6 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import confusion_matrix
 
 from advbook import models
-from advbook.batching import in_batches
 from advbook.evaluation.intervals import rate
 from advbook.evaluation.own.data import class_by_class
 from advbook.evaluation.own.model import Scaling
@@ -25,7 +24,7 @@ _FEW = 8  # wrong images, of which another scaling must mend a third to be tried
 def check(subject: Subject, rows: np.ndarray) -> list[str]:
     """Classify some of each class. Stop if that is near chance; else return any better settings."""
     rows = rows[class_by_class(subject.labels[rows])[: max(64, 2 * subject.batch_size)]]
-    answers, labels = _answers(subject, subject.view, rows), subject.labels[rows]
+    answers, labels = subject.answers(rows), subject.labels[rows]
     hints = _better_settings(subject, rows, answers)
     if _near_chance(answers, labels, len(subject.class_names)):
         raise ValueError(
@@ -36,10 +35,6 @@ def check(subject: Subject, rows: np.ndarray) -> list[str]:
             + " ".join(hints)
         )
     return [f"{hint} Check which the model was trained with." for hint in hints]
-
-
-def _answers(subject: Subject, view: models.Logits, rows: np.ndarray) -> np.ndarray:
-    return in_batches(lambda some: view.predict(subject.data.read(some)), subject.batch_size, rows)
 
 
 def _near_chance(answers: np.ndarray, labels: np.ndarray, classes: int) -> bool:
@@ -60,8 +55,8 @@ def _better_settings(subject: Subject, rows: np.ndarray, answers: np.ndarray) ->
     for other in _USUAL[: 5 if examples.shape[3] == 3 else 3]:
         changes = [f'{k}="{v}"' for k, v in vars(other).items() if v != getattr(scaling, k)]
         view = models.Logits(subject.saved.behind(other, examples), examples.shape[1:], examples)
-        if np.mean(_answers(subject, view, wrong) == subject.labels[wrong]) > 1 / 3:
-            found[", ".join(changes)] = rate(_answers(subject, view, rows) == labels)
+        if np.mean(subject.answers(wrong, view) == subject.labels[wrong]) > 1 / 3:
+            found[", ".join(changes)] = rate(subject.answers(rows, view) == labels)
     if len(rows) >= 5 * len(names):  # with fewer, some order would fit any answers
         counts = confusion_matrix(answers, labels, labels=range(len(names)))
         order = linear_sum_assignment(counts, maximize=True)[1]

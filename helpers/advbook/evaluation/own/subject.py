@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from advbook import models
-from advbook.batching import batches, fitting_batch
+from advbook.batching import batches, fitting_batch, in_batches
 from advbook.evaluation.own.classes import number_classes, read_names
 from advbook.evaluation.own.data import open_data
 from advbook.evaluation.own.formats.errors import WeakerAttacks
@@ -52,6 +52,11 @@ class Subject:
         self.class_names, self.labels = number_classes(
             self.data.classes, names or list(self.saved.class_names), self.view.classes
         )
+
+    def answers(self, rows: np.ndarray, view: models.Logits | None = None) -> np.ndarray:
+        """Classify these images, with the model or with another `view` of it."""
+        predict = (view or self.view).predict
+        return in_batches(lambda some: predict(self.data.read(some)), self.batch_size, rows)
 
     def digests(self) -> list[str]:
         """Return what identifies each image, whatever its name."""
