@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from advbook import attacks, datasets, defenses, evaluation, models, zoo
+from advbook.models.decoding import Decoder
 from advbook.models.mixture import Mixture
 from tests import toys
 
 SMALL = toys.pixelcnn(toys.SHAPE, "float32")
+LARGE = {channels: toys.pixelcnn((13, 14, channels), "float32") for channels in (1, 3)}
 
 
 def obvious(pixelcnn, levels, reach):
@@ -58,6 +60,38 @@ def test_the_batch_size_changes_nothing():
     parts, alone = (defenses.purify(pixelcnn, images, epsilon=0.2, batch_size=n) for n in (19, 1))
     assert parts.dtype == np.float32
     np.testing.assert_array_equal(parts, alone)
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 3]))
+def test_what_was_purified_before_changes_nothing(seed, channels):
+    rng, pixelcnn = np.random.default_rng(seed), LARGE[channels]
+    decoder = Decoder(pixelcnn, 20)
+    kept = rng.integers(0, 256, (5, *pixelcnn.image_shape))
+    for _ in range(6):  # as in a search, which keeps some trials and drops the others
+        trials, (top, left) = kept.copy(), rng.integers(0, 12, 2)
+        trials[:, top : top + 2, left : left + 2] = rng.integers(0, 256, (5, 1, 1, channels))
+        found = decoder.run(trials, 5, "")
+        np.testing.assert_array_equal(found, Decoder(pixelcnn, 20).run(trials, 2, ""))
+        accepted = rng.random(5) < 0.5
+        kept[accepted] = trials[accepted]
+
+
+def test_a_change_to_the_last_row_is_all_that_is_decoded_again():
+    decoder, levels = Decoder(LARGE[1], 0), np.full((1, *LARGE[1].image_shape), 100)
+    decoder.run(levels, 1, "")
+    decoder.drafts.levels[:, 0] = 7  # a mark, which decoding this pixel again would remove
+    levels[0, -1] = 200
+    found = np.round(255 * decoder.run(levels, 1, ""))
+    assert found[0, 0, 0] == 7 and (found[0, -1] == 200).all()
+
+
+def test_a_pipeline_follows_weights_that_change():
+    pixelcnn, images = toys.pixelcnn(toys.SHAPE, "float32"), toys.grey_images(4)
+    pipeline = tf.function(defenses.Purified(keras.layers.Identity(), pixelcnn, epsilon=0.2))
+    before = pipeline(images)
+    pixelcnn.first.kernel.assign(-pixelcnn.first.kernel)
+    assert not np.array_equal(pipeline(images), before)
+    np.testing.assert_array_equal(pipeline(images), defenses.purify(pixelcnn, images, epsilon=0.2))
 
 
 def test_no_budget_only_rounds_and_no_images_are_no_error():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from advbook import models, training
+from advbook import defenses, models, training
 from advbook.models.decoding import Wavefronts
 from advbook.models.mixture import Mixture, parameter_count
 from tests import toys
@@ -62,10 +62,12 @@ def test_a_colour_pixels_probability_matches_scipys_logistic(seed, levels):
 
 @pytest.mark.parametrize(("mean", "centre", "expected"), [(250, 20, 28), (5, 200, 192), (9, 12, 9)])
 def test_a_window_far_out_in_a_tail_still_moves_towards_the_mean(mean, centre, expected):
+    pixelcnn, image = models.PixelCNN((1, 1, 1), blocks=1, components=1), np.uint8([[[[centre]]]])
     for scale in (0.1, 3.0):  # the first underflows in float32, and the second rounds to 1
-        means, steepness = [tf.fill((1, 2), float(mean))], [tf.fill((1, 2), 1 / scale)]
-        mixture = Mixture(tf.zeros((1, 2)), means, steepness, [], [0.0])
-        assert mixture.likeliest(tf.constant([float(centre)]), 8).numpy() == [expected]
+        pixelcnn.last.bias.assign([0, (mean - 127.5) / 32, np.log(scale) - 1])
+        mixture = Mixture.read(pixelcnn(image / 255), 1)
+        assert mixture.likeliest(tf.fill((1, 1, 1), float(centre)), 8).numpy() == expected
+        assert np.round(255 * defenses.purify(pixelcnn, image, epsilon=8 / 255)) == expected
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 3))

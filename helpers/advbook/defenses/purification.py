@@ -16,6 +16,7 @@ from advbook.inputs import as_count, as_epsilon, as_images, as_number
 from advbook.models import PixelCNN
 from advbook.models.decoding import Decoder
 from advbook.models.mixture import TOP
+from advbook.storage import fingerprint
 from advbook.victims.defence import Bypass, announce
 
 
@@ -25,7 +26,7 @@ def purify(
     *,
     epsilon: float,
     threshold: float | None = None,
-    batch_size: int = 64,
+    batch_size: int = 128,
 ) -> np.ndarray:
     """Round to 8 bits, then decode greedily, each value given those that are already purified.
 
@@ -35,22 +36,22 @@ def purify(
             attacker's budget. It is rounded down to a level of 255.
         threshold: Adaptive PixelDefend: leave alone the images with fewer bits per dimension. By
             default, all are purified.
-        batch_size: Images that are decoded at a time. 64 suits a CPU's cache. A GPU is faster with
-            thousands.
+        batch_size: Images that are decoded at a time, on all of the CPU's cores. An image that
+            differs only in part from one of the last batch takes a part of the time.
     """
     pixels, levels = as_images(images), pixelcnn.levels(images)
-    decoder, rows = greedy_decoder(pixelcnn, as_epsilon(epsilon, "linf")), np.arange(len(pixels))
+    decoder = _decoder(pixelcnn, as_epsilon(epsilon, "linf"), fingerprint(pixelcnn.get_weights()))
+    rows = np.arange(len(pixels))
     if threshold is not None:
         rows = rows[as_number("threshold", threshold) <= pixelcnn.bits_per_dim(pixels)]
     pixels[rows] = decoder.run(levels[rows], batch_size, "Purifying")
     return pixels
 
 
-@lru_cache(maxsize=16)
-def greedy_decoder(pixelcnn: PixelCNN, epsilon: float) -> Decoder:
-    """Return the purifier as a Keras model from levels to levels."""
-    radius = math.floor(epsilon * TOP + 1e-4)
-    return Decoder(pixelcnn, lambda mixture, centre: mixture.likeliest(centre, radius))
+@lru_cache(maxsize=2)
+def _decoder(pixelcnn: PixelCNN, epsilon: float, weights: str) -> Decoder:
+    """Keep a decoder, with what it remembers, for as long as the `weights` are the same."""
+    return Decoder(pixelcnn, math.floor(epsilon * TOP + 1e-4))
 
 
 class Purified(keras.Model):
@@ -66,8 +67,7 @@ class Purified(keras.Model):
         classifier: The Keras model that is given the purified images.
         stand_in: A model that imitates the purifier, such as a trained `models.imitator`, and lends
             it its gradient. By default the gradient is the identity's.
-        batch_size: Images that are decoded at a time, so that a batch of any size needs no new
-            compilation.
+        batch_size: Images that are decoded at a time, as in `purify`.
     """
 
     def __init__(
@@ -78,14 +78,14 @@ class Purified(keras.Model):
         epsilon: float,
         threshold: float | None = None,
         stand_in: keras.Model | None = None,
-        batch_size: int = 8,
+        batch_size: int = 128,
     ) -> None:
         super().__init__(name="purified")
         self.classifier, self.pixelcnn, self.stand_in = classifier, pixelcnn, stand_in
         self.threshold = None if threshold is None else as_number("threshold", threshold)
         self.epsilon = as_epsilon(epsilon, "linf")
         self.batch_size = as_count("batch_size", batch_size)
-        self._decode = _in_graph(pixelcnn, self.epsilon, self.batch_size)
+        self.supports_jit = False  # XLA cannot call the decoder
         self.built = True
 
     def stand_ins(self) -> dict[str, keras.Model]:
@@ -110,8 +110,7 @@ class Purified(keras.Model):
 
     def call(self, images: Any) -> Any:
         announce(self, images)
-        path = images if self.stand_in is None else self.stand_in(images)
-        seen = self._decode(images, path)
+        seen = self._purify(images)
         if self.threshold is not None:
             bits = ops.mean(
                 never_alone(self.pixelcnn.bits, ops.round(images * TOP) / TOP), axis=(1, 2)
@@ -119,21 +118,30 @@ class Purified(keras.Model):
             seen = ops.where(bits[:, None, None, None] < self.threshold, images, seen)
         return self.classifier(seen, training=False)
 
+    def _purify(self, images: Any) -> Any:
+        """Return the purified images. The stand-in runs only if a gradient is asked for."""
+        import tensorflow as tf  # only here, since `purify` runs on any backend
 
-@lru_cache(maxsize=16)
-def _in_graph(pixelcnn: PixelCNN, epsilon: float, size: int) -> Callable[[Any, Any], Any]:
-    """Return a TensorFlow function with the purified images' value and the gradient of `path`."""
-    import tensorflow as tf  # only here, since `purify` runs on any backend
+        def decode(levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            decoder = _decoder(self.pixelcnn, self.epsilon, fingerprint([weights]))
+            return decoder.run(levels, self.batch_size, "Purifying")
 
-    shape = pixelcnn.image_shape
-    decode = tf.function(greedy_decoder(pixelcnn, epsilon).call, jit_compile=True)
+        @tf.custom_gradient
+        def with_gradient(pixels: Any, purified: Any) -> tuple[Any, Callable[[Any], Any]]:
+            def backward(upstream: Any) -> Any:
+                if self.stand_in is None:
+                    return upstream, None
+                with tf.GradientTape(watch_accessed_variables=False) as tape:
+                    tape.watch(pixels)
+                    imitated = self.stand_in(pixels)
+                return tape.gradient(imitated, pixels, upstream), None
 
-    @tf.function(input_signature=[tf.TensorSpec((None, *shape))] * 2)
-    def run(images: Any, path: Any) -> Any:
-        count = tf.shape(images)[0]
-        padded = tf.pad(tf.round(images * TOP), [(0, -count % size), (0, 0), (0, 0), (0, 0)])
-        decoded = tf.map_fn(decode, tf.reshape(padded, (-1, size, *shape)), parallel_iterations=4)
-        purified = tf.reshape(decoded, (-1, *shape))[:count] / TOP
-        return tf.stop_gradient(purified) + (path - tf.stop_gradient(path))
+            return tf.identity(purified), backward
 
-    return run
+        images = ops.convert_to_tensor(images, "float32")
+        levels = tf.ensure_shape(tf.round(images * TOP), (None, *self.pixelcnn.image_shape))
+        weights = tf.concat([tf.reshape(each, [-1]) for each in self.pixelcnn.weights], axis=0)
+        purified = tf.numpy_function(
+            decode, [tf.clip_by_value(levels, 0, TOP), weights], tf.float32
+        )
+        return with_gradient(images, tf.ensure_shape(purified, images.shape))

@@ -10,12 +10,21 @@ import numpy as np
 from keras import ops
 
 TOP = 255
-_FAR = 1e6  # stands for infinity, in levels
+MIDDLE, STRETCH = TOP / 2, 32  # a mean is MIDDLE + STRETCH * output
+LOG_SCALES = (-2.5, 7.0)  # the narrowest and the widest
 
 
 def parameter_count(channels: int) -> int:
     """Return how many numbers describe one component: weight, means, scales and couplings."""
     return 1 + 2 * channels + channels * (channels - 1) // 2
+
+
+def offsets(channels: int, components: int) -> np.ndarray:
+    """Return what is added to a network's outputs: scales from narrow to wide, and couplings."""
+    usual = [1 / later for first in range(channels) for later in range(first + 1, channels)]
+    weights_and_means = np.zeros((1 + channels) * components)
+    scales = np.tile(np.linspace(1, 4, components), channels)
+    return np.concatenate([weights_and_means, scales, np.repeat(usual, components)])
 
 
 class Mixture(NamedTuple):
@@ -30,13 +39,12 @@ class Mixture(NamedTuple):
     @classmethod
     def read(cls, outputs: Any, channels: int) -> "Mixture":
         """Interpret a network's outputs. Zeros mean mid-grey, with scales from narrow to wide."""
-        logits, *rest = ops.split(outputs, parameter_count(channels), axis=-1)
-        spread = ops.convert_to_tensor(np.linspace(1, 4, logits.shape[-1]), outputs.dtype)
-        means = [TOP / 2 + 32 * mean for mean in rest[:channels]]
-        scales = [ops.clip(scale + spread, -2.5, 7.0) for scale in rest[channels : 2 * channels]]
-        usual = [1 / later for first in range(channels) for later in range(first + 1, channels)]
-        couplings = [a + b for a, b in zip(rest[2 * channels :], usual, strict=True)]
-        return cls(logits, means, [ops.exp(-s) for s in scales], couplings, [0.0] * channels)
+        count = parameter_count(channels)
+        usual = ops.convert_to_tensor(offsets(channels, outputs.shape[-1] // count), outputs.dtype)
+        logits, *rest = ops.split(outputs + usual, count, axis=-1)
+        means = [MIDDLE + STRETCH * mean for mean in rest[:channels]]
+        steepness = [ops.exp(-ops.clip(s, *LOG_SCALES)) for s in rest[channels : 2 * channels]]
+        return cls(logits, means, steepness, rest[2 * channels :], [0.0] * channels)
 
     def given(self, level: Any) -> "Mixture":
         """Return the mixture for the later channels, once the next one is known.
@@ -64,25 +72,7 @@ class Mixture(NamedTuple):
 
     def likeliest(self, centre: Any, radius: int) -> Any:
         """Return the next channel's most probable level within `radius` of `centre`."""
-        mean, weights = self.means[0] + self.shifts[0], ops.softmax(self.logits)
-        offsets = ops.convert_to_tensor(np.arange(-radius, radius + 2) - 0.5, mean.dtype)
-        edges = centre[..., None] + offsets
-        # A sigmoid near 1 has no digits left for differences, so a component that lies below the
-        # window is measured from its other end.
-        side = 1 - 2 * ops.cast(mean < centre[..., None], mean.dtype)
-        below = self._below(ops.where(edges < 0, -_FAR, ops.where(edges > TOP, _FAR, edges)), side)
-        # Where all probabilities underflow, the level nearest to the mean wins.
-        distance = ops.abs(edges[..., 1:] - 0.5 - ops.sum(weights * mean, axis=-1, keepdims=True))
-        best = ops.argmax(below[..., 1:] - below[..., :-1] - 1e-35 * distance, axis=-1)
-        return ops.clip(centre + ops.cast(best, mean.dtype) - radius, 0, TOP)
-
-    def quantile(self, share: Any) -> Any:
-        """Return the next channel's level at this share of its distribution, to draw from it."""
-        below = self._below(ops.convert_to_tensor(np.arange(TOP) + 0.5, share.dtype), 1.0)
-        return ops.sum(ops.cast(below < share[..., None], share.dtype), axis=-1)
-
-    def _below(self, edges: Any, side: Any) -> Any:
-        """Return P(level < edge), less the whole weight of the components whose `side` is -1."""
-        mean, steep = self.means[0] + self.shifts[0], side * self.steepness[0]
-        curves = ops.sigmoid((edges[..., None, :] - mean[..., None]) * steep[..., None])
-        return ops.sum((side * ops.softmax(self.logits))[..., None] * curves, axis=-2)
+        moves = ops.cast(ops.arange(-radius, radius + 1), centre.dtype)
+        levels = ops.clip(ops.reshape(moves, (-1, *[1] * ops.ndim(centre))) + centre, 0, TOP)
+        best = ops.argmax(ops.logsumexp(self.given(levels).logits, axis=-1), axis=0)
+        return ops.clip(centre + ops.take(moves, best), 0, TOP)

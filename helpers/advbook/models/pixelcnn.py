@@ -1,7 +1,7 @@
 """A PixelCNN: the probability of an image, as a product over its pixels in reading order."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,13 +87,9 @@ class PixelCNN(keras.Model):
         self.built = True
 
     def call(self, images: Any) -> Any:
-        return self.stream(images, self.places, lambda layer, values: layer(values))
-
-    def stream(self, pixels: Any, places: Any, convolve: Callable[[MaskedConv, Any], Any]) -> Any:
-        """Run the network. Only `convolve` mixes positions, so a decoder can swap in its own."""
-        hidden = convolve(self.first, 4 * pixels - 2) + places
+        hidden = self.first(4 * images - 2) + self.places
         for convolution, projection in zip(self.convolutions, self.projections, strict=True):
-            value, gate = ops.split(convolve(convolution, ops.elu(hidden)), 2, axis=-1)
+            value, gate = ops.split(convolution(ops.elu(hidden)), 2, axis=-1)
             hidden = hidden + projection(value * ops.sigmoid(gate))
         return self.last(hidden)
 
@@ -149,7 +145,7 @@ class PixelCNN(keras.Model):
             batch_size: Images that are decoded at a time.
         """
         shares = as_generator(seed).random((as_count("count", count, minimum=0), *self.image_shape))
-        return Decoder(self, Mixture.quantile).run(shares, batch_size, "Sampling")
+        return Decoder(self).run(shares, batch_size, "Sampling")
 
     def to_file(self, path: str | Path) -> None:
         """Write the weights and the reference, as plain arrays.

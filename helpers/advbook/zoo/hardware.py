@@ -13,7 +13,7 @@ def on_gpu() -> bool:
 
 
 def bulk_batch() -> int:
-    """Return the batch size for attacking or purifying a whole training set."""
+    """Return the batch size for attacking or scoring a whole training set."""
     return 1250 if on_gpu() else 64
 
 

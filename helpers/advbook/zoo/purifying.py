@@ -31,9 +31,7 @@ def purifier(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return the purifier that a recipe is made for."""
     pixelcnn = loading.load(f"{recipe.dataset}/pixelcnn", folder=folder)
-    return partial(
-        defenses.purify, pixelcnn, epsilon=recipe.epsilon_defend, batch_size=bulk_batch()
-    )
+    return partial(defenses.purify, pixelcnn, epsilon=recipe.epsilon_defend)
 
 
 def purified_examples(
