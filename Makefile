@@ -62,7 +62,7 @@ data: $(READY) ## Download the full data sets and the ImageNet sample into the f
 
 # As a user would run it, with TensorFlow's own choice of kernels, and on one thread like the peer.
 AS_INSTALLED := env -u TF_ENABLE_ONEDNN_OPTS OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
-	TF_NUM_INTEROP_THREADS=1 $(BIN)/python
+	TF_NUM_INTEROP_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/python
 
 bench: $(TORCH) ## Everything, or ATTACK=deepfool alone
 	$(UV) sync --frozen --inexact --compile-bytecode --group bench

@@ -60,7 +60,7 @@ def _prepare(log: Path) -> None:
     """Give a worker half of the cores, and keep its kernels' start-up logs off the terminal."""
     with log.open("a") as file:
         os.dup2(file.fileno(), sys.stderr.fileno())
-    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+    for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ.setdefault(name, str(THREADS))
 
 

@@ -101,6 +101,15 @@ def test_no_budget_only_rounds_and_no_images_are_no_error():
     assert defenses.purify(SMALL, images[:0], epsilon=0.1, threshold=3).shape == (0, *toys.SHAPE)
 
 
+@pytest.mark.parametrize(
+    ("images", "cause"),
+    [(np.full((1, *toys.SHAPE), np.nan), "NaN"), (np.zeros((1, 5, 4, 3)), r"not \(5, 4, 3\)")],
+)
+def test_a_pipeline_hands_the_compiled_loops_no_unchecked_image(images, cause):
+    with pytest.raises(Exception, match=cause):
+        defenses.Purified(keras.layers.Identity(), SMALL, epsilon=0.1)(images)
+
+
 def test_a_budget_in_levels_is_refused():
     with pytest.raises(ValueError, match="16/255"):
         defenses.purify(SMALL, toys.grey_images(1), epsilon=16)

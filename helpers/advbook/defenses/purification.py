@@ -14,7 +14,6 @@ from advbook.batching import never_alone
 from advbook.detectors.likelihood import LikelihoodDetector
 from advbook.inputs import as_count, as_epsilon, as_images, as_number
 from advbook.models import PixelCNN
-from advbook.models.decoding import Decoder
 from advbook.models.mixture import TOP
 from advbook.storage import fingerprint
 from advbook.victims.defence import Bypass, announce
@@ -49,8 +48,10 @@ def purify(
 
 
 @lru_cache(maxsize=2)
-def _decoder(pixelcnn: PixelCNN, epsilon: float, weights: str) -> Decoder:
+def _decoder(pixelcnn: PixelCNN, epsilon: float, weights: str) -> Any:
     """Keep a decoder, with what it remembers, for as long as the `weights` are the same."""
+    from advbook.models.decoding import Decoder  # only here, since Numba is slow to import
+
     return Decoder(pixelcnn, math.floor(epsilon * TOP + 1e-4))
 
 
@@ -122,9 +123,11 @@ class Purified(keras.Model):
         """Return the purified images. The stand-in runs only if a gradient is asked for."""
         import tensorflow as tf  # only here, since `purify` runs on any backend
 
-        def decode(levels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        def decode(pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
             decoder = _decoder(self.pixelcnn, self.epsilon, fingerprint([weights]))
-            return decoder.run(levels, self.batch_size, "Purifying")
+            return decoder.run(
+                self.pixelcnn.levels(pixels.clip(0, 1)), self.batch_size, "Purifying"
+            )
 
         @tf.custom_gradient
         def with_gradient(pixels: Any, purified: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -139,9 +142,6 @@ class Purified(keras.Model):
             return tf.identity(purified), backward
 
         images = ops.convert_to_tensor(images, "float32")
-        levels = tf.ensure_shape(tf.round(images * TOP), (None, *self.pixelcnn.image_shape))
         weights = tf.concat([tf.reshape(each, [-1]) for each in self.pixelcnn.weights], axis=0)
-        purified = tf.numpy_function(
-            decode, [tf.clip_by_value(levels, 0, TOP), weights], tf.float32
-        )
+        purified = tf.numpy_function(decode, [tf.stop_gradient(images), weights], tf.float32)
         return with_gradient(images, tf.ensure_shape(purified, images.shape))

@@ -16,9 +16,10 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nn
 compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)
 
 ROWS, COLUMNS = 4, 16  # of a tile of a matrix product, whose sums fill a CPU's vector registers
-ZERO, HALF, ONE = np.float32([0, 0.5, 1])  # a literal would turn 32-bit arithmetic into 64-bit
-_LIMIT, _LOG2_E, _LN_2 = np.float32([40, 1 / np.log(2), np.log(2)])
-_TAYLOR = tuple(np.float32([1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1]))
+# A literal would turn 32-bit arithmetic into 64-bit.
+ZERO, HALF, ONE = np.array([0, 0.5, 1], np.float32)
+_LIMIT, _LOG2_E, _LN_2 = np.array([40, 1 / np.log(2), np.log(2)], np.float32)
+_TAYLOR = tuple(np.array([1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1], np.float32))
 
 
 def padded(values: np.ndarray, *axes: int) -> np.ndarray:
@@ -39,7 +40,7 @@ def affine(values: np.ndarray, layer: np.ndarray) -> np.ndarray:
     result = np.empty((len(values), len(layer) * COLUMNS), values.dtype)
     for tile in range(len(layer)):
         for row in range(0, len(values), ROWS):
-            _multiply_tile(values, layer, result, row, tile)
+            _multiply_tile(values, layer, result, row, tile)  # type: ignore[call-arg]
     return result
 
 
@@ -58,7 +59,7 @@ def _multiply_tile(_: Any, values: Any, layer: Any, result: Any, row: Any, tile:
         rows = [builder.add(row, row.type(step)) for step in range(ROWS)]
 
         def at(array: Any, *index: Any) -> Any:
-            pointer = cgutils.get_item_pointer(context, builder, *array, index)
+            pointer = cgutils.get_item_pointer(context, builder, array[0], array[1], index)
             return builder.bitcast(pointer, vector.as_pointer()) if array is not values else pointer
 
         def weights(line: Any) -> Any:

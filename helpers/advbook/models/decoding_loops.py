@@ -1,6 +1,7 @@
 """The decoder's inner loops, which Numba compiles.
 
-They follow `PixelCNN.call` and `Mixture`, but at chosen pixels only.
+They follow `PixelCNN.call` and `Mixture`, but at chosen pixels only. Numba keeps their machine code
+until this file changes, so touch it after a change to what it imports.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from advbook.models.arithmetic import HALF, ONE, ROWS, ZERO, affine, compiled, e
 from advbook.models.mixture import LOG_SCALES, MIDDLE, STRETCH, TOP
 
 DRAW = -1  # in place of a radius
-_NARROWEST, _WIDEST = np.float32(LOG_SCALES)
+_NARROWEST, _WIDEST = np.array(LOG_SCALES, np.float32)
 
 
 class Network(NamedTuple):
@@ -146,14 +147,11 @@ def _choose(
 ) -> bool:
     """Write one pixel's `levels`, and say if they changed. `mixture` is used up."""
     channels, components = len(levels), mixture.shape[1]
-    logits, means, steepness = (
-        mixture[0],
-        np.empty_like(mixture[:channels]),
-        mixture[1 + channels :],
-    )
+    logits, centres, steepness = mixture[0], mixture[1:], mixture[1 + channels :]
+    means = np.empty_like(mixture[:channels])  # the centres, as the earlier channels move them
     for channel in range(channels):
         for k in range(components):
-            mixture[1 + channel, k] = means[channel, k] = MIDDLE + STRETCH * mixture[1 + channel, k]
+            centres[channel, k] = means[channel, k] = MIDDLE + STRETCH * centres[channel, k]
             scale = min(max(steepness[channel, k], _NARROWEST), _WIDEST)
             steepness[channel, k] = exp(-scale)
 
@@ -169,7 +167,7 @@ def _choose(
             logits[k] += np.log(chances[0]) - gap
         for later in range(channel + 1, channels):
             for k in range(components):
-                means[later, k] += mixture[coupling, k] * (level - mixture[1 + channel, k])
+                means[later, k] += mixture[coupling, k] * (level - centres[channel, k])
             coupling += 1
     return changed
 
@@ -197,7 +195,7 @@ def _pick(
         _add_bins(window, low, exp(logits[k] - gap - greatest), means[k], steepness[k], gap)
 
     if radius != DRAW:
-        return low + np.argmax(chances[:count])
+        return low + int(np.argmax(chances[:count]))
     level, wanted = 0, given * chances.sum()
     while chances[level] < wanted and level < TOP:
         wanted -= chances[level]

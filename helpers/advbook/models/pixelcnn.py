@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from advbook.batching import batches, fitting_batch, never_alone
 from advbook.inputs import as_count, as_generator, as_images
-from advbook.models.decoding import Decoder
 from advbook.models.mixture import TOP, Mixture, parameter_count
 from advbook.storage import load_arrays, save_arrays
 
@@ -144,6 +143,8 @@ class PixelCNN(keras.Model):
             seed: Seeds the draws.
             batch_size: Images that are decoded at a time.
         """
+        from advbook.models.decoding import Decoder  # only here, since Numba is slow to import
+
         shares = as_generator(seed).random((as_count("count", count, minimum=0), *self.image_shape))
         return Decoder(self).run(shares, batch_size, "Sampling")
 
