@@ -97,7 +97,8 @@ def load(name: str, *, folder: str | Path | None = None, **settings: Any) -> Any
         model = models.unet(header["image_shape"])
     else:
         weights, header = load_arrays(path, kind="classifier", version=1)
-        model = ARCHITECTURES[recipe.architecture](header["image_shape"], header["classes"])
+        build = ARCHITECTURES[facts["recipe"]["architecture"]]  # today's recipe may name another
+        model = build(header["image_shape"], header["classes"])
     model.set_weights(weights)
     return model
 
