@@ -55,6 +55,11 @@ def test_the_shipped_file_does_what_its_card_says(name, needs):
     assert accuracy == pytest.approx(card["clean_accuracy"], abs=0.025)
 
 
+def test_the_wider_network_certifies_more_digits_than_the_small_one():
+    proven = stored.load("mnist/certificates")
+    assert proven["mnist/certified"].mean() > proven["mnist/interval-bounds"].mean() + 0.01
+
+
 def test_the_weights_fit_their_allowance():
     assert 0 < sum(path.stat().st_size for path in WEIGHTS.rglob("*.safetensors")) <= 70e6
 
@@ -87,6 +92,13 @@ def test_a_setting_that_the_weights_do_not_match_is_an_error():
         zoo.load("mnist/vae-detector", latent=50)
     with pytest.raises(ValueError, match="Choose from mnist/cnn"):
         zoo.load("../cnn")
+
+
+def test_a_classifier_opens_as_the_network_on_its_card(monkeypatch):
+    name = "fashion_mnist/vgg"
+    trained = zoo.load(name).count_params()
+    monkeypatch.setitem(RECIPES, name, dataclasses.replace(RECIPES[name], architecture="vgg"))
+    assert zoo.load(name).count_params() == trained
 
 
 def test_damaged_weights_are_refused(tmp_path):

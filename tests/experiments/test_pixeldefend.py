@@ -82,6 +82,11 @@ def test_the_models_hold_their_targets(dataset, bits, clean, purified):
     assert rows["ResNet + PD"]["BIM"].mean() >= purified  # the paper's fixed attack, not our best
 
 
+@pytest.mark.parametrize("name", ["vgg", "label-smoothing", "adversarial-fgsm"])
+def test_the_rival_networks_on_cifar10_are_worth_comparing(name):
+    assert zoo.card(f"cifar10/{name}")["clean_accuracy"] >= 0.84
+
+
 def test_the_papers_resnet_holds_its_targets():
     assert zoo.card("cifar10/resnet32")["clean_accuracy"] >= 0.915
     assert comparison.unaware("cifar10", 8)["ResNet-32 + PD"]["BIM"].mean() >= 0.46

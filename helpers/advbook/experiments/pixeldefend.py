@@ -147,8 +147,10 @@ class Aware(Audited):
 
     @property
     def trained(self) -> list[str]:
-        start = getattr(RECIPES[self.models[0]], "start", None)  # what it was fine-tuned from
-        return self.models[:2] + ([f"{self.dataset}/{start}"] if start else [])
+        lineage = self.models[:1]  # the classifier, and all that it was fine-tuned from
+        while start := getattr(RECIPES[lineage[-1]], "start", None):
+            lineage.append(f"{self.dataset}/{start}")
+        return lineage + self.models[1:2]
 
     def build(self) -> Defence:
         classifier, *others = map(shipped, self.models)
@@ -205,6 +207,9 @@ def tables(dataset: str) -> dict[str, Unaware | Aware]:
         ),
         "threshold": Unaware(dataset, "adversarial-fgsm", thresholds, (main,), **tuning),
     }
+    if dataset == "cifar10":  # the control for depth, which is no row of the comparison
+        purifier = Preprocessor(epsilon_defend=epsilon_defend)
+        found["depth"] = Unaware(dataset, "resnet32-short", (purifier,), (main,), ("FGSM", "BIM"))
     for title, (classifier, preprocessor) in pipelines(dataset).items():
         preprocessors = tuple(other for name, other in rows if name == classifier)
         found[f"unaware-{classifier}"] = Unaware(
@@ -212,13 +217,20 @@ def tables(dataset: str) -> dict[str, Unaware | Aware]:
         )
         aware = Aware(dataset=dataset, epsilon=main / TOP, pipeline=title)
         if preprocessor.epsilon_defend:  # each query costs a purification
-            aware = replace(aware, count=100, effort=Effort(candidates=3, queries=2000))
+            aware = replace(aware, count=100, effort=_purifier_effort(dataset, classifier))
         found[aware_name(classifier, preprocessor)] = aware
     alarm = LikelihoodAlarm(
         dataset=dataset, epsilon=main / TOP, effort=Effort(steps=40, queries=500)
     )
     named = {f"{dataset}/pixeldefend/{name}": table for name, table in found.items()}
     return named | {f"{dataset}/likelihood-alarm": alarm}
+
+
+def _purifier_effort(dataset: str, classifier: str) -> Effort:
+    """On Fashion-MNIST, the plain ResNet's row shows that long gradient runs add little."""
+    if dataset == "fashion_mnist" and classifier != "resnet":
+        return Effort(steps=25, candidates=2, queries=3000)
+    return Effort(candidates=3, queries=2000)
 
 
 def aware_name(classifier: str, preprocessor: Preprocessor) -> str:

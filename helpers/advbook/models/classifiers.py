@@ -61,34 +61,37 @@ def strided(
 
 
 def normalised_cnn(
-    image_shape: Sequence[int] = (28, 28, 1), classes: int = 10, *, width: int = 16, seed: int = 0
+    image_shape: Sequence[int] = (28, 28, 1), classes: int = 10, *, width: int = 8, seed: int = 0
 ) -> keras.Model:
-    """Build four convolutions and a dense layer with batch normalisation, for interval training.
+    """Build three convolutions and a dense layer with batch normalisation, for interval training.
 
     A unit with n weights of one size widens a box √n times as much as it spreads the clean values,
-    and normalisation cannot undo that. So each hidden unit starts with only two weights.
+    and normalisation cannot undo that. So each hidden unit starts with only two weights. The units
+    are ReLU6, which is flat above 6 as well as under 0, so a box can close on either side.
 
     Args:
-        width: Filters in the first convolution. The others have 2, 4 and 4 times as many, and the
-            dense layer 16 times as many units.
+        width: Filters in the first convolution. The others have 4 and 8 times as many, and the
+            dense layer 64 times as many units.
     """
     start = keras.initializers.HeNormal(keras.random.SeedGenerator(seed))
     plain = {"use_bias": False, "kernel_initializer": start}
     model = keras.Sequential([keras.Input(tuple(image_shape))], name="normalised_cnn")
 
     def add(*first: keras.Layer) -> None:
-        for layer in (*first, layers.BatchNormalization(momentum=0.9), layers.Activation("relu")):
+        spread = keras.initializers.Constant(4.0)  # so that some values pass 6
+        normalise = layers.BatchNormalization(momentum=0.9, gamma_initializer=spread)
+        for layer in (*first, normalise, layers.Activation("relu6")):
             model.add(layer, rebuild=False)
 
-    for factor, size, strides in ((1, 3, 1), (2, 4, 2), (4, 3, 1), (4, 4, 2)):
+    for factor, size, strides in ((1, 3, 1), (4, 4, 2), (8, 4, 2)):
         add(layers.Conv2D(factor * width, size, strides, **plain))
-    add(layers.Flatten(), layers.Dense(16 * width, **plain))
+    add(layers.Flatten(), layers.Dense(64 * width, **plain))
     model.add(layers.Dense(classes, kernel_initializer=start))
     *hidden, _ = (weight for weight in model.trainable_weights if weight.ndim > 1)
     for kernel in hidden:
         sizes = ops.abs(kernel)
         second_largest = ops.sort(ops.reshape(sizes, (-1, kernel.shape[-1])), axis=0)[-2]
-        kernel.assign(ops.where(sizes >= second_largest, kernel, 0.0))
+        kernel.assign(ops.where(sizes >= second_largest, kernel.value, 0.0))
     return model
 
 

@@ -14,7 +14,7 @@ _MONOTONE = (
     layers.MaxPooling2D,
     layers.Reshape,
 )
-_RISING = (keras.activations.linear, keras.activations.relu, keras.activations.tanh)
+_RISING = tuple(map(keras.activations.get, ("linear", "relu", "relu6", "tanh")))
 
 
 class Box(NamedTuple):
@@ -108,6 +108,6 @@ def _through(layer: keras.Layer, box: Box) -> Box:
         return Box.between(layer.activation(box.low), layer.activation(box.high))
     raise TypeError(
         f"Interval bounds do not cover the layer {layer.name!r}. They cover Dense, Conv2D and "
-        "Activation with ReLU, tanh or none; BatchNormalization, Rescaling, "
+        "Activation with ReLU, ReLU6, tanh or none; BatchNormalization, Rescaling, "
         f"{', '.join(kind.__name__ for kind in _MONOTONE)}."
     )

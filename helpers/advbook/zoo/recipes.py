@@ -57,10 +57,16 @@ class AugmentedRecipe(ClassifierRecipe):
 
 
 @dataclass(frozen=True)
-class PurifiedRecipe(AugmentedRecipe):
-    """The classifier `start`, tuned on purified images: clean ones, and BIM examples against it."""
+class TunedRecipe(AugmentedRecipe):
+    """The classifier `start`, trained further."""
 
     start: str = "resnet"
+
+
+@dataclass(frozen=True)
+class PurifiedRecipe(TunedRecipe):
+    """Tuned on purified images: clean ones, and BIM examples against `start`."""
+
     epsilon_attack: float = 8 / 255
     epsilon_defend: float = 16 / 255
     count: int | None = None  # training images, all by default
@@ -215,7 +221,7 @@ RECIPES |= {
     "mnist/gaussian-noise": _defended("GaussianNoise", 10, sigma=0.5),
 }
 RECIPES["mnist/certified"] = IntervalRecipe(
-    "mnist", settings={"epsilon": 0.36, "clean_weight": 0.0}, epochs=14, learning_rate=1e-2
+    "mnist", settings={"epsilon": 0.34, "clean_weight": 0.0}, epochs=48, learning_rate=1e-2
 )
 # So few ReLUs that an exact solver settles a digit in about a second.
 RECIPES["mnist/tiny"] = ClassifierRecipe(
@@ -233,74 +239,76 @@ EPSILON_ATTACK = {"fashion_mnist": 25, "cifar10": 8}
 EPSILON_DEFEND = {"fashion_mnist": 48, "cifar10": 24}
 
 
-def _pixeldefend(
-    dataset: str, changes: dict[str, dict[str, Any]], *, steps: int, count: int, **shared: Any
-) -> dict[str, Recipe]:
-    """Return the classifiers that PixelDefend is compared with, and what depends on it.
-
-    `shared` holds settings of all the classifiers, and `changes` those of each model.
-    """
-    attack, defend = EPSILON_ATTACK[dataset] / 255, EPSILON_DEFEND[dataset] / 255
-    bim = {"epsilon": attack, "steps": steps, "random_start": False, "ramp": 0.1}
-    fgsm: dict[str, Any] = {"method": "RandomFGSM", "settings": {"sigma": attack}}
-    pairs: dict[str, Any] = {"epsilon_attack": attack, "epsilon_defend": defend, "count": count}
-    plain = AugmentedRecipe(dataset, "narrow-resnet", **shared)
-    recipes: dict[str, Recipe] = {
-        "resnet": plain,
-        "vgg": replace(plain, architecture="narrow-vgg"),
-        "label-smoothing": replace(plain, method="LabelSmoothing", settings={"smoothing": 0.1}),
-        "adversarial-fgsm": replace(plain, **fgsm),
-        "adversarial-bim": replace(plain, method="Adversarial", settings=bim),
-        # Starting from the plain ResNet did no better on Fashion-MNIST's validation images.
-        "purified": PurifiedRecipe(**vars(plain) | fgsm, start="adversarial-fgsm", **pairs),
-        "imitator": ImitatorRecipe(dataset, **pairs),
-    }
-    return {f"{dataset}/{name}": replace(each, **changes[name]) for name, each in recipes.items()}
+def _bim_training(plain: AugmentedRecipe, *, steps: int, epochs: int) -> Recipe:
+    epsilon = EPSILON_ATTACK[plain.dataset] / 255
+    settings = {"epsilon": epsilon, "steps": steps, "random_start": False, "ramp": 0.1}
+    return replace(plain, method="Adversarial", settings=settings, epochs=epochs)
 
 
-RECIPES["fashion_mnist/pixelcnn"] = PixelCNNRecipe(
-    "fashion_mnist", width=48, blocks=6, epochs=4, batch_size=16
-)
-RECIPES |= _pixeldefend(
-    "fashion_mnist",
-    {
-        "resnet": {"epochs": 12},
-        "vgg": {"epochs": 8},
-        "label-smoothing": {"epochs": 10},
-        "adversarial-fgsm": {"epochs": 10},
-        "adversarial-bim": {"epochs": 5},
-        "purified": {"epochs": 4, "learning_rate": 2e-3},
-        "imitator": {"epochs": 3},
-    },
-    steps=7,
-    count=12000,
-    shift=1,
-    batch_size=128,
-)
-RECIPES["cifar10/pixelcnn"] = PixelCNNRecipe(
-    "cifar10", width=48, blocks=6, epochs=3, batch_size=8, learning_rate=6e-3, optimizer="soap"
-)
-RECIPES |= _pixeldefend(
-    "cifar10",
-    {
-        "resnet": {"epochs": 10, "architecture": "resnet"},
-        "vgg": {"epochs": 4},
-        "label-smoothing": {"epochs": 4},
-        "adversarial-fgsm": {"epochs": 8},
-        "adversarial-bim": {"epochs": 4},
-        "purified": {"epochs": 3, "learning_rate": 3e-3, "count": 10000},
-        "imitator": {"epochs": 2, "learning_rate": 4e-3, "optimizer": "soap"},
-    },
-    steps=4,
-    count=6000,
-    shift=2,
-    learning_rate=1e-2,
-    optimizer="soap",
-)
+def _fgsm(dataset: str) -> dict[str, Any]:
+    return {"method": "RandomFGSM", "settings": {"sigma": EPSILON_ATTACK[dataset] / 255}}
 
+
+def _budgets(dataset: str) -> dict[str, Any]:
+    attack, defend = EPSILON_ATTACK[dataset], EPSILON_DEFEND[dataset]
+    return {"epsilon_attack": attack / 255, "epsilon_defend": defend / 255}
+
+
+_SMOOTHING: dict[str, Any] = {"method": "LabelSmoothing", "settings": {"smoothing": 0.1}}
+
+# PixelDefend on Fashion-MNIST, and the classifiers that it is compared with
+_plain = AugmentedRecipe("fashion_mnist", "narrow-resnet", batch_size=128, shift=1)
+RECIPES |= {
+    "fashion_mnist/pixelcnn": PixelCNNRecipe(
+        "fashion_mnist", width=48, blocks=6, epochs=4, batch_size=16
+    ),
+    "fashion_mnist/resnet": _plain,
+    "fashion_mnist/vgg": replace(_plain, architecture="narrow-vgg", epochs=8),
+    "fashion_mnist/label-smoothing": replace(_plain, **_SMOOTHING, epochs=10),
+    "fashion_mnist/adversarial-fgsm": replace(_plain, **_fgsm("fashion_mnist"), epochs=10),
+    "fashion_mnist/adversarial-bim": _bim_training(_plain, steps=7, epochs=5),
+    # Starting from the plain ResNet did no better on validation images.
+    "fashion_mnist/purified": PurifiedRecipe(
+        **vars(replace(_plain, **_fgsm("fashion_mnist"), epochs=4, learning_rate=2e-3)),
+        **_budgets("fashion_mnist"),
+        start="adversarial-fgsm",
+        count=12000,
+    ),
+    "fashion_mnist/imitator": ImitatorRecipe(
+        "fashion_mnist", **_budgets("fashion_mnist"), count=12000, epochs=3
+    ),
+}
+
+# The same on CIFAR-10
+_plain = AugmentedRecipe(
+    "cifar10", "resnet", epochs=10, learning_rate=1e-2, shift=2, optimizer="soap"
+)
+_tuned = TunedRecipe(**vars(replace(_plain, learning_rate=3e-3)))
+RECIPES |= {
+    "cifar10/pixelcnn": PixelCNNRecipe(
+        "cifar10", width=48, blocks=6, epochs=3, batch_size=8, learning_rate=6e-3, optimizer="soap"
+    ),
+    "cifar10/resnet": _plain,
+    "cifar10/vgg": replace(_plain, architecture="vgg", epochs=5, learning_rate=6e-3),
+    "cifar10/label-smoothing": replace(_tuned, **_SMOOTHING, epochs=1),
+    "cifar10/adversarial-fgsm": replace(_tuned, **_fgsm("cifar10"), epochs=2),
+    "cifar10/adversarial-bim": _bim_training(
+        replace(_plain, architecture="narrow-resnet"), steps=4, epochs=4
+    ),
+    "cifar10/purified": PurifiedRecipe(
+        **vars(replace(_tuned, **_fgsm("cifar10"), epochs=3, start="adversarial-fgsm")),
+        **_budgets("cifar10"),
+        count=10000,
+    ),
+    "cifar10/imitator": ImitatorRecipe(
+        "cifar10", **_budgets("cifar10"), count=6000, epochs=2, learning_rate=4e-3, optimizer="soap"
+    ),
+}
 RECIPES["cifar10/resnet32"] = AugmentedRecipe(
     "cifar10", "resnet32", epochs=18, batch_size=128, learning_rate=6e-3, shift=2, optimizer="soap"
 )
+# The control that tells depth from long training.
+RECIPES["cifar10/resnet32-short"] = replace(RECIPES["cifar10/resnet32"], epochs=4)
 RECIPES["cifar10/resnet32-purified"] = RenewedRecipe(
     "cifar10",
     "resnet32",

@@ -34,6 +34,7 @@ from advbook.zoo.recipes import (
     PurifiedRecipe,
     Recipe,
     StickerRecipe,
+    TunedRecipe,
     UniversalRecipe,
 )
 
@@ -60,7 +61,8 @@ def train(
     """Train a model into `folder`, where `load(name, folder=folder)` finds it; return its card.
 
     What a model is trained from, such as a detector's classifier, is read from the same folder.
-    Train in the order of `names()`. A denoiser's guide is always the shipped one.
+    Train in the order of `names()`. A denoiser's guide is always the shipped one, and so is the
+    ResNet that label smoothing and FGSM training start from on CIFAR-10.
 
     Args:
         name: The model, such as "mnist/cnn".
@@ -153,9 +155,11 @@ def _train_classifier(
     build = partial(ARCHITECTURES[recipe.architecture], shape, classes, seed=recipe.seed)
     with mixed_precision(isinstance(recipe, GPURecipe)):
         model = build()
-    if isinstance(recipe, PurifiedRecipe):
-        start = loading.load(f"{recipe.dataset}/{recipe.start}", folder=folder)
+    if isinstance(recipe, TunedRecipe):
+        source = folder if isinstance(recipe, PurifiedRecipe) else None
+        start = loading.load(f"{recipe.dataset}/{recipe.start}", folder=source)
         model.set_weights(start.get_weights())
+    if isinstance(recipe, PurifiedRecipe):
         purify = purifying.purifier(recipe, folder)
         images, labels, schedule["renew"] = purifying.purified_examples(
             recipe, model, purify, images, labels
