@@ -44,7 +44,9 @@ def on_small_images(count: int) -> Iterator[Feature]:
     }
     for name, detector in detectors.items():
         yield f"{name} detector", size, partial(detector.score, images)
-    yield "`purify`", size, partial(defenses.purify, load("pixelcnn"), images, epsilon=48 / 255)
+    purify = partial(defenses.purify, load("pixelcnn"), epsilon=48 / 255)
+    unseen = iter([images, images[:, ::-1]])  # it would remember the same ones
+    yield "`purify`", size, lambda: purify(next(unseen))
     certify = partial(defenses.certify_intervals, zoo.load("mnist/interval-bounds"))
     yield "`certify_intervals`", size, partial(certify, *digits, epsilon=0.3)
     smoothed = defenses.Smoothed(zoo.load("mnist/gaussian-noise"), sigma=0.5)

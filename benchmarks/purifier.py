@@ -1,22 +1,24 @@
-"""The purifier beside one forward pass of its network, and beside the obvious loop."""
+"""The purifier beside one forward pass of its network and the obvious loop, and in a search."""
 
 import time
 import timeit
 from collections.abc import Callable
-from importlib.metadata import version
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from advbook import defenses, zoo
+from advbook import attacks, datasets, defenses, zoo
 from advbook.batching import never_alone
+from advbook.evaluation.leaderboard import TITLES
 from advbook.models import PixelCNN
 from advbook.models.mixture import Mixture
-from advbook.zoo.recipes import EPSILON_DEFEND
-from benchmarks.tables import publish
+from advbook.zoo.recipes import EPSILON_ATTACK, EPSILON_DEFEND
+from benchmarks.tables import publish, timed, versions
 
 TIMED_PIXELS = 16  # each pixel costs the obvious loop the same, so a whole run would add nothing
+QUERIES = 2000
 
 
 def fastest(function: Callable[[], Any]) -> float:
@@ -45,8 +47,8 @@ def obvious_seconds(pixelcnn: PixelCNN, images: np.ndarray, radius: int) -> floa
 
 
 def measure(title: str, pixelcnn: PixelCNN, radius: int, batch: int) -> dict[str, str]:
-    images = np.random.default_rng(0).random((batch, *pixelcnn.image_shape), np.float32)
-    ours = fastest(lambda: defenses.purify(pixelcnn, images, epsilon=radius / 255))
+    draw = partial(np.random.default_rng(0).random, (batch, *pixelcnn.image_shape), np.float32)
+    images, ours = draw(), fastest(lambda: defenses.purify(pixelcnn, draw(), epsilon=radius / 255))
     compiled = tf.function(lambda pixels: never_alone(pixelcnn, pixels))
     forward = fastest(lambda: compiled(images).numpy())
     return {
@@ -58,10 +60,32 @@ def measure(title: str, pixelcnn: PixelCNN, radius: int, batch: int) -> dict[str
     }
 
 
+def query_costs(dataset: str, count: int) -> dict[str, str]:
+    """Time a whole pipeline on images that it has not seen, and on Square's queries."""
+    resnet, pixelcnn = zoo.load(f"{dataset}/resnet"), zoo.load(f"{dataset}/pixelcnn")
+    pipeline = defenses.Purified(resnet, pixelcnn, epsilon=EPSILON_DEFEND[dataset] / 255)
+    images, labels = datasets.load(dataset, "test", 5 * count)
+    compiled, unseen = tf.function(pipeline), iter(np.split(images[count:], 4))
+    afresh = fastest(lambda: compiled(next(unseen)).numpy()) / count
+    budget = {"epsilon": EPSILON_ATTACK[dataset] / 255, "stop_early": False}
+    search = partial(attacks.square, pipeline, images[:count], labels[:count], **budget)
+    search(queries=2)
+    query = timed(search, queries=QUERIES)[0] / (QUERIES * count)
+    return {
+        "Data set": TITLES[dataset],
+        "Images": str(count),
+        "A new image, in ms": f"{1000 * afresh:.1f}",
+        "A query, in ms": f"{1000 * query:.1f}",
+        "Speed": f"× {afresh / query:.1f}",
+    }
+
+
 if __name__ == "__main__":
     cases = [
         ("28 × 28 grey", zoo.load("fashion_mnist/pixelcnn"), EPSILON_DEFEND["fashion_mnist"]),
         ("32 × 32 colour", zoo.load("cifar10/pixelcnn"), EPSILON_DEFEND["cifar10"]),
     ]
     rows = [measure(*case, batch) for case in cases for batch in (1, 64, 128)]
-    publish("purifier", rows, f"TensorFlow {version('tensorflow')}")
+    publish("purifier", rows, versions("tensorflow", "numba"))
+    rows = [query_costs(dataset, count) for dataset in EPSILON_DEFEND for count in (2, 8)]
+    publish("queries", rows, versions("tensorflow", "numba"))
