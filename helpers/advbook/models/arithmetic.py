@@ -22,9 +22,10 @@ _LIMIT, _LOG2_E, _LN_2 = np.array([40, 1 / np.log(2), np.log(2)], np.float32)
 _TAYLOR = tuple(np.array([1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1], np.float32))
 
 
-def padded(values: np.ndarray, *axes: int) -> np.ndarray:
-    """Add zeros to some axes, up to a whole number of tiles."""
-    extra = [(0, -size % COLUMNS if axis in axes else 0) for axis, size in enumerate(values.shape)]
+def padded(values: np.ndarray, axis: int) -> np.ndarray:
+    """Add zeros to an axis, up to a whole number of tiles."""
+    extra = [(0, 0)] * values.ndim
+    extra[axis] = 0, -values.shape[axis] % COLUMNS
     return np.pad(values, extra)
 
 

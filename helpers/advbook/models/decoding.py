@@ -124,7 +124,7 @@ def _network(pixelcnn: Any) -> loops.Network:
 
     def read(layer: Any) -> tuple[np.ndarray, np.ndarray]:
         kernel = layer.kernel.numpy()
-        return padded(kernel, kernel.ndim - 2), layer.bias.numpy()
+        return padded(kernel, -2), layer.bias.numpy()
 
     def halves(kernel: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
         return [*map(tiled, np.split(kernel, 2, axis=-1), np.split(bias, 2))]
